@@ -1,0 +1,96 @@
+//! One ragged batch, and what is wanted from it.
+
+use std::sync::Arc;
+
+/// Positions in one page of the key-value cache.
+pub const PAGE_TOKENS: usize = 32;
+
+pub type PageId = u32;
+pub type StateId = u32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub spans: Vec<Span>,
+}
+
+/// New tokens of one sequence.
+///
+/// In each layer the keys and values of all spans are stored before any span attends, so a span
+/// may list full pages that another span of the same step fills.
+#[derive(Clone, Debug, Default)]
+pub struct Span {
+    /// Never empty.
+    pub tokens: Vec<u32>,
+    /// Position of `tokens[0]`. At 0 the recurrent state starts from zero.
+    pub start: usize,
+    /// Position `p` lives in `pages[p / PAGE_TOKENS]`. Slots past the span's end hold anything.
+    pub pages: Vec<PageId>,
+    /// Unused by a pure transformer.
+    pub state: StateId,
+    /// Ascending indices into `tokens` of the positions whose next-token logits are needed.
+    pub reads: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Want {
+    Token(Draw),
+    /// Every logit, as the model gave it.
+    Logits,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pick {
+    Token(u32),
+    Logits(Vec<f32>),
+}
+
+/// Everything besides the logits that decides a token.
+#[derive(Clone, Debug)]
+pub struct Draw {
+    /// Never empty.
+    pub allowed: Allowed,
+    pub sampling: Sampling,
+    /// Keys the noise together with the seed, so that a draw does not depend on earlier draws.
+    pub position: usize,
+    /// Distinct tokens that `repeat_penalty` applies to.
+    pub penalized: Vec<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Allowed {
+    /// Every id below this.
+    Below(u32),
+    /// Ascending ids: only these rows of the output matrix are needed.
+    Few(Arc<[u32]>),
+    /// Bit `id % 32` of word `id / 32`. Ids past the end are forbidden.
+    Mask(Arc<[u32]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    /// Greedy at 0.
+    pub temperature: f32,
+    /// No filter at 0; greedy at 1.
+    pub top_k: usize,
+    /// No filter at 1.
+    pub top_p: f32,
+    /// No filter at 0.
+    pub min_p: f32,
+    pub repeat_penalty: f32,
+    pub seed: u64,
+}
+
+impl Sampling {
+    pub const GREEDY: Self = Self {
+        temperature: 0.0,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        repeat_penalty: 1.0,
+        seed: 0,
+    };
+
+    pub fn is_greedy(&self) -> bool {
+        self.temperature == 0.0 || self.top_k == 1
+    }
+}

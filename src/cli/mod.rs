@@ -1,0 +1,1 @@
+//! Flags to a validated request; printing and progress.

@@ -1,0 +1,1 @@
+//! Chooses the path that runs a request, or refuses it.

@@ -1,0 +1,1 @@
+//! Architectures, each written once as a program for any back end.

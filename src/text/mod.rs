@@ -1,0 +1,1 @@
+//! Tokenizer, chat template, streaming decode and stop strings.

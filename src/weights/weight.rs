@@ -1,0 +1,134 @@
+//! A matrix as its file stores it: `rows` outputs by `columns` inputs.
+
+use std::sync::Arc;
+
+use super::Bytes;
+
+#[derive(Clone, Debug)]
+pub enum Weight {
+    Dense(Dense),
+    Block(Block),
+    Decomposed(Decomposed),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FloatType {
+    F32,
+    F16,
+    Bf16,
+}
+
+/// Row-major floats.
+#[derive(Clone, Debug)]
+pub struct Dense {
+    pub float: FloatType,
+    pub rows: usize,
+    pub columns: usize,
+    pub data: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockFormat {
+    Q4_0,
+    Q4_1,
+    Q5_0,
+    Q5_1,
+    Q8_0,
+    Q2K,
+    Q3K,
+    Q4K,
+    Q5K,
+    Q6K,
+    Iq4Nl,
+    Iq4Xs,
+    Mxfp4,
+}
+
+/// Row-major GGUF blocks; `columns` is a whole number of blocks.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub format: BlockFormat,
+    pub rows: usize,
+    pub columns: usize,
+    pub data: Bytes,
+}
+
+/// Packed integers with separate scales and zeros or biases. `group` is a multiple of 32 that
+/// divides `columns`.
+#[derive(Clone, Debug)]
+pub struct Decomposed {
+    pub packing: Packing,
+    pub bits: usize,
+    pub group: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub codes: Bytes,
+    pub scales: Dense,
+}
+
+#[derive(Clone, Debug)]
+pub enum Packing {
+    /// `codes` is one low-bit-first stream a row; `scales` and `biases` are `[rows, groups]`.
+    /// `w = code * scale + bias`.
+    Mlx { biases: Dense },
+    /// `codes` is `[columns, rows / 8]` words whose nibbles hold rows 0, 2, 4, 6, 1, 3, 5, 7;
+    /// `scales` is `[groups, rows]`; `zeros` is `[groups, rows / 8]` words packed as the codes are.
+    /// `w = (code - zero) * scale`.
+    Awq { zeros: Bytes },
+    /// `codes` is `[columns * bits / 32, rows]` words, lowest column first; `scales` is
+    /// `[groups, rows]`; `zeros` is `[groups, rows]` bytes holding the true zero.
+    /// `w = (code - zero) * scale`. Under act-order the columns were sorted by group at load, and
+    /// stored column `i` multiplies input `order[i]`.
+    Gptq {
+        zeros: Bytes,
+        order: Option<Arc<[u32]>>,
+    },
+}
+
+impl FloatType {
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+        }
+    }
+}
+
+impl BlockFormat {
+    /// Weights in one block.
+    pub const fn weights(self) -> usize {
+        match self {
+            Self::Q2K | Self::Q3K | Self::Q4K | Self::Q5K | Self::Q6K | Self::Iq4Xs => 256,
+            _ => 32,
+        }
+    }
+
+    /// Size of one block.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::Q4_0 | Self::Iq4Nl => 18,
+            Self::Q4_1 => 20,
+            Self::Q5_0 => 22,
+            Self::Q5_1 => 24,
+            Self::Q8_0 => 34,
+            Self::Q2K => 84,
+            Self::Q3K => 110,
+            Self::Q4K => 144,
+            Self::Q5K => 176,
+            Self::Q6K => 210,
+            Self::Iq4Xs => 136,
+            Self::Mxfp4 => 17,
+        }
+    }
+}
+
+impl Weight {
+    /// `[rows, columns]`.
+    pub fn shape(&self) -> [usize; 2] {
+        match self {
+            Self::Dense(dense) => [dense.rows, dense.columns],
+            Self::Block(block) => [block.rows, block.columns],
+            Self::Decomposed(packed) => [packed.rows, packed.columns],
+        }
+    }
+}
