@@ -1,1 +1,42 @@
-//! Flags to a validated request; printing and progress.
+//! Flags to validated requests; printing and progress. A file or folder per subcommand.
+
+mod completions;
+pub mod console;
+pub mod input;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  tenon run HuggingFaceTB/SmolLM2-360M-Instruct \"Ada, 36, lives in Turin.\" --json-schema @person.json
+  tenon run model.gguf \"Is this spam? You won!\" --choice yes --choice no
+  tenon run model.gguf --batch-jsonl in.jsonl --json-schema @schema.json --output out.jsonl";
+
+/// Runs a local language model and returns output that fits a JSON Schema or grammar
+#[derive(Parser)]
+#[command(name = "tenon", version, before_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print nothing on stderr but errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    console::set_quiet(cli.quiet);
+    let result = match cli.command {
+        Command::Completions(args) => completions::run(args),
+    };
+    result.unwrap_or_else(|error| console::fail(&error))
+}

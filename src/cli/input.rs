@@ -1,0 +1,128 @@
+//! Files, stdin and `@path` values as text. The path `-` is stdin.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::{Map, Value};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The most bytes in a whole text, or in one line of a batch.
+const MAX_TEXT_BYTES: u64 = 64 << 20;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// UTF-8 bytes with no byte-order mark. Bytes that are not UTF-8 pass, for the reader to refuse.
+fn open(path: &Path) -> Result<impl BufRead + Send + use<>> {
+    let bytes: Box<dyn Read + Send> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| unreadable(path, error))?)
+    };
+    let text = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes);
+    Ok(BufReader::with_capacity(1 << 16, text))
+}
+
+fn name(path: &Path) -> String {
+    if is_stdin(path) {
+        "stdin".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
+fn unreadable(path: &Path, error: io::Error) -> Error {
+    ErrorKind::IoError.because(format!("cannot read {}: {error}", name(path)))
+}
+
+fn into_text(bytes: Vec<u8>, what: &str) -> Result<String> {
+    let invalid = |fault: &str| ErrorKind::InvalidInput.because(format!("{what} {fault}"));
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        let limit = MAX_TEXT_BYTES >> 20;
+        return Err(invalid(&format!("is past the limit of {limit} MiB")));
+    }
+    String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| invalid("is not UTF-8 text; save it with the UTF-8 encoding"))
+}
+
+/// A whole file with `\n` line ends, and none after its last line.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    open(path)?
+        .take(MAX_TEXT_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(path, error))?;
+    let text = into_text(bytes, &name(path))?.replace("\r\n", "\n");
+    Ok(text.trim_end_matches('\n').to_owned())
+}
+
+/// A flag's value: the text of the file for `@path`, else the value itself.
+pub fn inline_or_file(value: &str) -> Result<String> {
+    match value.strip_prefix('@') {
+        Some(path) => read_text(Path::new(path)),
+        None => Ok(value.to_owned()),
+    }
+}
+
+/// A line of JSON Lines that is not blank.
+pub struct Line {
+    /// From 1, counting blank lines.
+    pub number: u64,
+    bytes: Vec<u8>,
+}
+
+impl Line {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn into_object(self) -> Result<Map<String, Value>> {
+        let text = into_text(self.bytes, "the line")?;
+        let fault = match serde_json::from_str(&text) {
+            Ok(Value::Object(fields)) => return Ok(fields),
+            _ if text.trim_start().starts_with('[') => {
+                "found a JSON array; `jq -c '.[]'` turns one into JSON Lines".to_owned()
+            }
+            Ok(_) => "found another JSON value".to_owned(),
+            Err(error) => error.to_string().replace(" line 1 column", " column"),
+        };
+        Err(ErrorKind::InvalidInput.because(format!("expected one JSON object a line: {fault}")))
+    }
+}
+
+/// The lines that are not blank, each as soon as it has arrived.
+pub fn lines(path: &Path) -> Result<impl Iterator<Item = Result<Line>> + Send + use<>> {
+    let mut reader = open(path)?;
+    let path = path.to_owned();
+    let mut number = 0;
+    let mut next = move || -> io::Result<Option<Line>> {
+        loop {
+            let mut bytes = Vec::new();
+            let mut limited = reader.by_ref().take(MAX_TEXT_BYTES + 1);
+            if limited.read_until(b'\n', &mut bytes)? == 0 {
+                return Ok(None);
+            }
+            number += 1;
+            if bytes.len() as u64 > MAX_TEXT_BYTES && !bytes.ends_with(b"\n") {
+                reader.skip_until(b'\n')?;
+            } else {
+                bytes.truncate(bytes.trim_ascii_end().len());
+            }
+            if !bytes.is_empty() {
+                return Ok(Some(Line { number, bytes }));
+            }
+        }
+    };
+    Ok(std::iter::from_fn(move || {
+        next().map_err(|error| unreadable(&path, error)).transpose()
+    }))
+}
