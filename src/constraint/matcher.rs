@@ -32,4 +32,10 @@ pub trait Matcher: Send {
     fn unsettled(&self) -> usize {
         0
     }
+
+    /// How many of the consumed tokens come before the answer: a thought and its tags. `None`
+    /// while the thought is still open.
+    fn answer_start(&self) -> Option<usize> {
+        Some(0)
+    }
 }
