@@ -1,7 +1,11 @@
 //! A shared view into a memory map.
 
+use std::fs::File;
 use std::ops::{Deref, Range};
+use std::path::Path;
 use std::sync::Arc;
+
+use crate::error::{ErrorKind, Result};
 
 /// Cheap to clone and to slice. The bytes may have any alignment.
 #[derive(Clone)]
@@ -16,6 +20,21 @@ impl Bytes {
             range: 0..owner.as_ref().len(),
             owner: Arc::new(owner),
         }
+    }
+
+    /// Maps a file without reading it.
+    pub fn map(path: &Path) -> Result<Self> {
+        // SAFETY: the map is read-only and any bit pattern is valid. As with every mapped file,
+        // another process must not shorten it while it is in use.
+        let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+        mapped.map(Self::new).map_err(|error| {
+            let kind = match error.kind() {
+                std::io::ErrorKind::NotFound => ErrorKind::FileNotFound,
+                _ if path.is_dir() => ErrorKind::NotAFile,
+                _ => ErrorKind::IoError,
+            };
+            kind.because(format!("cannot read {}: {error}", path.display()))
+        })
     }
 
     /// `None` if `range` reaches past the end.

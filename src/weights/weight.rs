@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Bytes;
+use super::{Bytes, Format, WeightError};
 
 #[derive(Clone, Debug)]
 pub enum Weight {
@@ -130,5 +130,92 @@ impl Weight {
             Self::Block(block) => [block.rows, block.columns],
             Self::Decomposed(packed) => [packed.rows, packed.columns],
         }
+    }
+
+    pub fn format(&self) -> Format {
+        match self {
+            Self::Dense(dense) => Format::Float(dense.float),
+            Self::Block(block) => Format::Block(block.format),
+            &Self::Decomposed(Decomposed {
+                ref packing,
+                bits,
+                group,
+                ..
+            }) => match packing {
+                Packing::Mlx { .. } => Format::Mlx { bits, group },
+                Packing::Awq { .. } => Format::Awq { group },
+                Packing::Gptq { order, .. } => Format::Gptq {
+                    bits,
+                    group,
+                    act_order: order.is_some(),
+                },
+            },
+        }
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        !matches!(self, Self::Dense(_))
+    }
+
+    /// `None` for floats.
+    pub fn quant_format(&self) -> Option<Format> {
+        self.is_quantized().then(|| self.format())
+    }
+
+    /// What a pass over the whole matrix reads.
+    pub fn byte_size(&self) -> usize {
+        match self {
+            Self::Dense(dense) => dense.data.len(),
+            Self::Block(block) => block.data.len(),
+            Self::Decomposed(packed) => {
+                let offsets = match &packed.packing {
+                    Packing::Mlx { biases } => &biases.data,
+                    Packing::Awq { zeros } | Packing::Gptq { zeros, .. } => zeros,
+                };
+                packed.codes.len() + packed.scales.data.len() + offsets.len()
+            }
+        }
+    }
+
+    /// Under act-order, the input that each stored column multiplies.
+    pub fn column_order(&self) -> Option<&Arc<[u32]>> {
+        match &self.as_decomposed().ok()?.packing {
+            Packing::Gptq { order, .. } => order.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn as_dense(&self) -> Result<&Dense, WeightError> {
+        match self {
+            Self::Dense(dense) => Ok(dense),
+            _ => Err(self.is_not("floats")),
+        }
+    }
+
+    pub fn as_block(&self) -> Result<&Block, WeightError> {
+        match self {
+            Self::Block(block) => Ok(block),
+            _ => Err(self.is_not("GGUF blocks")),
+        }
+    }
+
+    pub fn as_decomposed(&self) -> Result<&Decomposed, WeightError> {
+        match self {
+            Self::Decomposed(packed) => Ok(packed),
+            _ => Err(self.is_not("AWQ, GPTQ or MLX")),
+        }
+    }
+
+    pub(super) fn is_not(&self, expected: &'static str) -> WeightError {
+        WeightError::WrongKind {
+            found: self.format(),
+            expected,
+        }
+    }
+}
+
+impl Block {
+    pub fn row_bytes(&self) -> usize {
+        self.columns / self.format.weights() * self.format.bytes()
     }
 }

@@ -1,0 +1,6 @@
+//! The GGUF container.
+
+mod cursor;
+mod metadata;
+
+pub use metadata::Metadata;
