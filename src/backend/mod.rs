@@ -3,6 +3,8 @@
 //! A model is a [`Program`]: a list of operations over a few buffers. A [`Backend`] runs that
 //! program for one ragged [`Step`] at a time and never owns the decode loop.
 
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod program;
 pub mod sampler;
 mod step;
