@@ -69,6 +69,11 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn inline_or_file(value: &str) -> Result<String> {
     match value.strip_prefix('@') {
         Some(path) => read_text(Path::new(path)),
+        None if value.contains(['.', '/']) && Path::new(value).is_file() => {
+            Err(ErrorKind::InvalidInput.because(format!(
+                "{value} is the name of a file; write @{value} to read it"
+            )))
+        }
         None => Ok(value.to_owned()),
     }
 }

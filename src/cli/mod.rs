@@ -2,7 +2,9 @@
 
 mod completions;
 pub mod console;
+pub mod constraint_flags;
 pub mod input;
+pub mod load;
 
 use std::process::ExitCode;
 

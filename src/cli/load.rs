@@ -1,0 +1,77 @@
+//! A model's name to its files, and a path to its back end.
+
+use std::num::NonZeroUsize;
+
+use clap::ValueHint;
+use indicatif::ProgressBar;
+
+use super::console;
+use crate::dispatch::{Path, Wish};
+use crate::error::Result;
+use crate::source::{self, ModelFiles, Progress};
+
+#[derive(clap::Args, Clone)]
+pub struct ModelFlags {
+    /// A file or folder, org/repo[@REVISION][:QUANT], hf://org/repo[/file], a URL or ollama://name
+    #[arg(value_name = "MODEL", value_hint = ValueHint::AnyPath)]
+    pub name: String,
+    /// Use only local and cached models
+    #[arg(long)]
+    pub offline: bool,
+}
+
+impl ModelFlags {
+    /// Finds the model's files, with a bar for each one that must be downloaded.
+    pub fn resolve(&self) -> Result<ModelFiles> {
+        let mut current: Option<(String, ProgressBar)> = None;
+        source::resolve(&self.name, self.offline, &mut |progress: Progress| {
+            current.take_if(|(file, _)| file != progress.file);
+            let (_, bar) = current.get_or_insert_with(|| {
+                console::notice(format_args!("downloading {}", progress.file));
+                let bar = console::download_bar(progress.file, progress.total);
+                (progress.file.to_owned(), bar.with_position(progress.bytes))
+            });
+            bar.set_position(progress.bytes);
+        })
+    }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct DeviceFlags {
+    /// Run on this path, or refuse
+    #[arg(long, value_name = "PATH", value_enum)]
+    pub backend: Option<Path>,
+    /// Demand a GPU: exit 14 instead of falling back to the CPU
+    #[arg(long)]
+    pub gpu: bool,
+    /// Never load a GPU driver
+    #[arg(long, visible_alias = "cpu", conflicts_with_all = ["gpu", "device"])]
+    pub no_gpu: bool,
+    /// Demand the GPU with this index, or with this in its name
+    #[arg(long, value_name = "N|NAME")]
+    pub device: Option<String>,
+    /// CPU threads [default: the usable cores]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+impl DeviceFlags {
+    pub fn wish(&self) -> anyhow::Result<Wish> {
+        let demand = match (self.gpu, &self.device) {
+            (true, _) => Some("--gpu"),
+            (_, Some(_)) => Some("--device"),
+            _ => None,
+        };
+        let conflict = |path: Path, flag: &str| {
+            console::usage(format!("--backend {path} cannot be used with {flag}"))
+        };
+        match (self.backend, demand) {
+            (Some(path), _) if path.is_gpu() && self.no_gpu => Err(conflict(path, "--no-gpu")),
+            (Some(path), Some(flag)) if !path.is_gpu() => Err(conflict(path, flag)),
+            (Some(path), _) => Ok(Wish::Path(path)),
+            (None, Some(_)) => Ok(Wish::Gpu),
+            (None, None) if self.no_gpu => Ok(Wish::NoGpu),
+            (None, None) => Ok(Wish::Any),
+        }
+    }
+}
