@@ -66,6 +66,32 @@ pub enum Allowed {
     Mask(Arc<[u32]>),
 }
 
+impl Allowed {
+    pub fn contains(&self, token: u32) -> bool {
+        match self {
+            Self::Below(end) => token < *end,
+            Self::Few(ids) => ids.binary_search(&token).is_ok(),
+            Self::Mask(words) => words
+                .get(token as usize / 32)
+                .is_some_and(|word| word >> (token % 32) & 1 == 1),
+        }
+    }
+
+    /// The one token allowed, if there is no other.
+    pub fn only(&self) -> Option<u32> {
+        match self {
+            Self::Below(end) => (*end == 1).then_some(0),
+            Self::Few(ids) => (ids.len() == 1).then(|| ids[0]),
+            Self::Mask(words) => {
+                let mut used = (0..).zip(words.iter()).filter(|(_, word)| **word != 0);
+                let (index, word) = used.next()?;
+                (word.is_power_of_two() && used.next().is_none())
+                    .then(|| index * 32 + word.trailing_zeros())
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
     /// Greedy at 0.

@@ -1,82 +1,345 @@
-//! The one decode loop: scheduler, sequences, prefix cache and drafts.
-#![allow(unused)]
+//! The one decode loop. A step is: plan, draft, run, settle.
+//!
+//! On the CPU a job's tokens depend on the job alone: not on its company, on what is cached, on
+//! drafts or on having been preempted.
 
+mod cache;
+mod choice;
+mod device;
+mod draft;
+mod guess;
 mod job;
+mod logits;
+mod output;
+mod parity;
+mod pool;
+mod receipts;
+mod repetition;
+mod reply;
+mod run;
+mod scheduler;
+mod sequence;
+mod sharing;
+#[cfg(test)]
+mod tests;
+mod verdict;
+mod writer;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
+pub use device::{GpuPlan, Open};
 pub use job::{
     Choice, Event, Job, JobId, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
 };
+pub use receipts::receipt_folder;
+use rustc_hash::FxHashMap;
 
+use self::draft::Drafter;
+use self::run::{Host, run_step};
+use self::scheduler::Scheduler;
+use self::sequence::{Sequence, Task};
+use self::writer::Writer;
 use crate::backend::{Backend, Traits};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::Tokenizer;
 
-/// Loads the model on one device.
-pub type Open = Box<dyn FnMut() -> Result<Box<dyn Backend>> + Send>;
+/// From this many sequences on, a GPU would wait for one thread's masks.
+const MANY_SEQUENCES: usize = 8;
+/// Each lane of a choice holds a page of its own, and reads all the logits of several positions.
+const MAX_LANES: usize = 12;
 
-/// A GPU to try, and the CPU that checks it and stands in for it.
-pub struct GpuPlan {
-    pub open_gpu: Open,
-    /// Called only for a parity check or a fallback.
-    pub open_cpu: Open,
-    /// If set, any failure of the GPU is `BackendUnavailable` and nothing falls back.
-    pub demanded: bool,
-    /// With the build and the device, these name a remembered pass of the parity check.
-    pub model_files: Vec<PathBuf>,
-    /// Where passes are remembered: `receipt_folder()`, outside tests.
-    pub receipts: Option<PathBuf>,
-    /// Runs the check even if a pass is remembered.
-    pub revalidate: bool,
+/// What is known of an unfinished job besides its sequences.
+struct Progress {
+    prompt_tokens: usize,
+    stream: bool,
+    /// When it first ran, and how many tokens it found computed.
+    started: Option<(Instant, usize)>,
+    prefilled: Option<Instant>,
 }
 
-/// The folder for remembered passes in the user's cache.
-pub fn receipt_folder() -> Option<PathBuf> {
-    todo!()
+pub struct Engine {
+    backend: Box<dyn Backend>,
+    /// Present while a GPU runs.
+    gpu: Option<GpuPlan>,
+    fallback_reason: Option<String>,
+    tokenizer: Arc<Tokenizer>,
+    settings: Settings,
+    scheduler: Scheduler,
+    drafter: Drafter,
+    jobs: FxHashMap<JobId, Progress>,
+    submitted: u64,
+    events: Vec<Event>,
 }
-
-pub struct Engine {}
 
 impl Engine {
-    pub fn new(backend: Box<dyn Backend>, tokenizer: Arc<Tokenizer>, settings: Settings) -> Self {
-        todo!()
+    pub fn new(
+        mut backend: Box<dyn Backend>,
+        tokenizer: Arc<Tokenizer>,
+        settings: Settings,
+    ) -> Self {
+        backend.set_timing(settings.trace);
+        Self {
+            scheduler: Scheduler::new(backend.traits(), &settings),
+            backend,
+            gpu: None,
+            fallback_reason: None,
+            tokenizer,
+            settings,
+            drafter: Drafter::default(),
+            jobs: FxHashMap::default(),
+            submitted: 0,
+            events: Vec::new(),
+        }
     }
 
     /// Opens and checks the GPU. If it fails, now or later, a step sends `Event::FellBack`.
-    pub fn on_gpu(plan: GpuPlan, tokenizer: Arc<Tokenizer>, settings: Settings) -> Result<Self> {
-        todo!()
+    pub fn on_gpu(
+        mut plan: GpuPlan,
+        tokenizer: Arc<Tokenizer>,
+        settings: Settings,
+    ) -> Result<Self> {
+        match plan.open_checked(&tokenizer) {
+            Ok(backend) => Ok(Self {
+                gpu: Some(plan),
+                ..Self::new(backend, tokenizer, settings)
+            }),
+            Err(error) => {
+                let mut engine = Self::new(plan.fall_back(&error)?, tokenizer, settings);
+                engine.announce_fallback(error);
+                Ok(engine)
+            }
+        }
     }
 
     /// The device that runs now.
     pub fn traits(&self) -> &Traits {
-        todo!()
+        self.backend.traits()
     }
 
     /// Why the GPU was given up.
     pub fn fallback_reason(&self) -> Option<&str> {
-        todo!()
+        self.fallback_reason.as_deref()
     }
 
     /// Whether the queue takes another job. Fill it before each step.
     pub fn has_room(&self) -> bool {
-        todo!()
+        self.scheduler.has_room()
     }
 
     /// Whether every job has finished and every event has been sent.
     pub fn is_idle(&self) -> bool {
-        todo!()
+        self.scheduler.is_idle() && self.events.is_empty()
     }
 
     /// Queues a job. Whatever is wrong with it comes back as its outcome.
-    pub fn submit(&mut self, job: Job) {
-        todo!()
+    pub fn submit(&mut self, mut job: Job) {
+        let id = job.id;
+        let progress = Progress {
+            prompt_tokens: job.prompt.len(),
+            stream: job.stream,
+            started: None,
+            prefilled: None,
+        };
+        self.jobs.insert(id, progress);
+        let fault = self.check_prompt(&job.prompt).err();
+        if fault.is_some() {
+            job.rules = Rules::default();
+        }
+        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone()));
+        if let Some(error) = fault {
+            writer.fail(error);
+        }
+        let sequence = Sequence::new(id, self.submitted, Task::Write(writer));
+        self.submitted += 1;
+        self.scheduler.enqueue([sequence]);
+    }
+
+    fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
+        let vocabulary = self
+            .traits()
+            .vocabulary
+            .min(self.tokenizer.vocabulary_size());
+        match prompt.iter().max() {
+            None => Err(ErrorKind::InvalidInput.because("the prompt is empty")),
+            Some(&token) if token as usize >= vocabulary => Err(ErrorKind::InvalidInput.because(
+                format!("the prompt has token {token}, and the model only ids below {vocabulary}"),
+            )),
+            Some(_) => Ok(()),
+        }
     }
 
     /// Runs one step. An error means that no device is left, and ends the run.
     pub fn step(&mut self) -> Result<Vec<Event>> {
-        todo!()
+        let began = Instant::now();
+        self.conclude_ended();
+        let load = self.scheduler.plan();
+        for (job, cached) in self.scheduler.started.drain(..) {
+            let progress = self.jobs.get_mut(&job).expect("the job is unfinished");
+            let cached = cached.min(progress.prompt_tokens);
+            progress.started.get_or_insert((began, cached));
+        }
+        let lengths = self.scheduler.running.iter().map(|it| it.tokens().len());
+        let lengths: Vec<usize> = lengths.collect();
+        let host = match self.traits().is_gpu && lengths.len() >= MANY_SEQUENCES {
+            true => Host::Parallel,
+            false => Host::Serial,
+        };
+        let drafted = match self.settings.drafts && host == Host::Serial {
+            true => self.scheduler.draft(&self.drafter, load),
+            false => 0,
+        };
+        match run_step(
+            &mut *self.backend,
+            self.scheduler.cache.take_transfers(),
+            &mut self.scheduler.running,
+            self.tokenizer.vocabulary_size(),
+            host,
+        ) {
+            Ok(()) => {
+                self.collect();
+                if self.settings.trace && load > 0 {
+                    self.trace(began, &lengths, drafted);
+                }
+                self.scheduler.settle();
+            }
+            Err(error) => self.recover(error)?,
+        }
+        self.conclude_ended();
+        Ok(std::mem::take(&mut self.events))
+    }
+
+    /// Gathers the progress, the tokens and the lessons of a step.
+    fn collect(&mut self) {
+        let now = Instant::now();
+        for sequence in &mut self.scheduler.running {
+            let progress = (self.jobs.get_mut(&sequence.job)).expect("the job is unfinished");
+            if progress.prefilled.is_none() && sequence.feeding > 0 {
+                let (job, total) = (sequence.job, progress.prompt_tokens);
+                let done = sequence.held.fed.min(total);
+                progress.prefilled = (done == total).then_some(now);
+                self.events.push(Event::Prefill { job, done, total });
+            }
+            if let Some(writer) = sequence.writer() {
+                self.events.append(&mut writer.events);
+                for lesson in writer.lessons.drain(..) {
+                    self.drafter.learn(lesson);
+                }
+            }
+        }
+    }
+
+    fn trace(&mut self, began: Instant, lengths: &[usize], drafted: usize) {
+        let running = &self.scheduler.running;
+        let chosen = running
+            .iter()
+            .zip(lengths)
+            .filter_map(|(sequence, &length)| {
+                let added = sequence.tokens().get(length..)?;
+                let written = matches!(sequence.task, Task::Write(_)) && !added.is_empty();
+                written.then(|| (sequence.job, added.to_vec()))
+            });
+        self.events.push(Event::Step(StepTrace {
+            elapsed: began.elapsed(),
+            sequences: running.iter().filter(|it| it.feeding > 0).count(),
+            tokens: running.iter().map(|it| it.feeding).sum(),
+            drafted,
+            chosen: chosen.collect(),
+            operations: self.backend.take_timings(),
+        }));
+    }
+
+    /// After a failed step nothing in the cache is trusted. A GPU gives way to the CPU; on the CPU
+    /// the sequences run again one by one, so that only those at fault fail.
+    fn recover(&mut self, error: Error) -> Result<()> {
+        if let Some(plan) = self.gpu.take() {
+            self.backend = plan.fall_back(&error)?;
+            self.backend.set_timing(self.settings.trace);
+            self.announce_fallback(error);
+        } else if self.scheduler.isolated == 0 {
+            self.scheduler.isolated = self.scheduler.running.len();
+        } else {
+            self.scheduler.isolated -= 1;
+            for sequence in &mut self.scheduler.running {
+                sequence.fail(error.clone());
+            }
+        }
+        self.scheduler
+            .start_over(self.backend.traits(), &self.settings);
+        Ok(())
+    }
+
+    fn announce_fallback(&mut self, error: Error) {
+        self.fallback_reason = Some(error.message.clone());
+        self.events.push(Event::FellBack {
+            reason: error.message,
+        });
+    }
+
+    fn conclude_ended(&mut self) {
+        while !self.scheduler.ended.is_empty() {
+            for sequence in std::mem::take(&mut self.scheduler.ended) {
+                let outcome = match sequence.task {
+                    Task::Write(mut writer) => {
+                        self.conclude_writer(sequence.job, sequence.ticket, &mut writer)
+                    }
+                    Task::Score(lane) => lane.conclude().inspect(|it| self.stream_choice(it)),
+                };
+                if let Some(outcome) = outcome {
+                    self.finish(outcome);
+                }
+            }
+        }
+    }
+
+    /// `None` if the job goes on as the lanes of a choice.
+    fn conclude_writer(&mut self, job: JobId, ticket: u64, writer: &mut Writer) -> Option<Outcome> {
+        let mut outcome = Outcome {
+            job,
+            ..Outcome::default()
+        };
+        writer.conclude(&mut outcome);
+        self.events.append(&mut writer.events);
+        if !writer.awaits_choice() {
+            self.drafter.remember(&outcome.text);
+            return Some(outcome);
+        }
+        let count = MAX_LANES.min(self.scheduler.max_sequences());
+        match choice::lanes(&writer.output, &outcome, count) {
+            Ok(lanes) => {
+                let lanes = lanes.into_iter().map(Task::Score);
+                self.scheduler
+                    .enqueue(lanes.map(|lane| Sequence::new(job, ticket, lane)));
+                None
+            }
+            Err(error) => Some(Outcome {
+                finish_reason: None,
+                error: Some(error),
+                ..outcome
+            }),
+        }
+    }
+
+    fn stream_choice(&mut self, outcome: &Outcome) {
+        if self.jobs[&outcome.job].stream {
+            self.events
+                .extend(choice::token_events(outcome, &self.tokenizer));
+        }
+    }
+
+    fn finish(&mut self, mut outcome: Outcome) {
+        let progress = self
+            .jobs
+            .remove(&outcome.job)
+            .expect("the job is unfinished");
+        outcome.prompt_tokens = progress.prompt_tokens;
+        if let Some((started, cached)) = progress.started {
+            let prefilled = progress.prefilled.unwrap_or_else(Instant::now);
+            outcome.tokens_cached = cached;
+            outcome.prefill_time = prefilled - started;
+            outcome.generation_time = prefilled.elapsed();
+            outcome.used_gpu = self.traits().is_gpu;
+        }
+        self.events.push(Event::Finished(Box::new(outcome)));
     }
 }

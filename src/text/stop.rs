@@ -55,6 +55,10 @@ impl StopStrings {
         }
     }
 
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// What was held back when the output ended.
     pub fn finish(&mut self) -> String {
         std::mem::take(&mut self.held)

@@ -23,6 +23,10 @@ impl StreamDecoder {
         text
     }
 
+    pub fn is_holding(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     /// U+FFFD if the bytes ended inside a character.
     pub fn finish(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.pending)).into_owned()

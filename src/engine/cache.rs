@@ -1,0 +1,344 @@
+//! Who holds which page and state, and the prefixes kept for later lines. No tensor is touched
+//! here: copies are listed, and the device makes them before the next step.
+//!
+//! A page has one writer, which only appends to what others see of it.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashSet;
+
+use super::JobId;
+use super::pool::Pool;
+use crate::backend::{PAGE_TOKENS, PageId, StateId, Traits};
+
+const MAX_KEPT: usize = 16;
+const MAX_SNAPSHOTS: usize = 4;
+/// For the pages of all kept prefixes but the newest.
+const MAX_KEPT_BYTES: usize = 512 << 20;
+/// A kept prefix that saves fewer tokens than this over another is not worth its last page.
+const WORTH_KEEPING: usize = PAGE_TOKENS / 2;
+
+/// One holder's part of the cache.
+#[derive(Clone, Debug, Default)]
+pub struct Held {
+    pub pages: Vec<PageId>,
+    /// The recurrent state after `fed` tokens.
+    pub state: Option<StateId>,
+    /// Positions that have been computed.
+    pub fed: usize,
+    /// An earlier state and its position, to go back to if a draft is wrong.
+    backup: Option<(StateId, usize)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Transfer {
+    Page {
+        from: PageId,
+        to: PageId,
+        tokens: usize,
+    },
+    State {
+        from: StateId,
+        to: StateId,
+    },
+}
+
+struct Kept {
+    job: JobId,
+    tokens: Vec<u32>,
+    held: Held,
+    /// How many tokens another line has been seen to share. The rest gives way before fresh
+    /// memory is touched.
+    proven: usize,
+}
+
+pub struct Cache {
+    pages: Pool,
+    /// `None` for a pure transformer.
+    states: Option<Pool>,
+    forks: bool,
+    max_kept_pages: usize,
+    /// Least recently used first.
+    kept: VecDeque<Kept>,
+    transfers: Vec<Transfer>,
+}
+
+impl Cache {
+    pub fn new(traits: &Traits, sequences: usize) -> Self {
+        // The device never gives memory back, so states must not be able to crowd pages out.
+        let states = (traits.cache_bytes / 2)
+            .checked_div(traits.state_bytes)
+            .map(|fitting| fitting.clamp(1, 2 * sequences + MAX_SNAPSHOTS));
+        let state_bytes = states.unwrap_or(0) * traits.state_bytes;
+        let pages_in = |bytes: usize| bytes.checked_div(traits.page_bytes).unwrap_or(usize::MAX);
+        Self {
+            pages: Pool::new(pages_in(traits.cache_bytes.saturating_sub(state_bytes))),
+            states: states.map(Pool::new),
+            forks: traits.forks,
+            max_kept_pages: pages_in(MAX_KEPT_BYTES),
+            kept: VecDeque::new(),
+            transfers: Vec::new(),
+        }
+    }
+
+    pub fn is_recurrent(&self) -> bool {
+        self.states.is_some()
+    }
+
+    /// The longest sequence that fits.
+    pub fn capacity_tokens(&self) -> usize {
+        self.pages.capacity().saturating_mul(PAGE_TOKENS)
+    }
+
+    pub fn take_transfers(&mut self) -> Vec<Transfer> {
+        std::mem::take(&mut self.transfers)
+    }
+
+    /// The longest kept beginning of `tokens`, among the jobs that `may_use` accepts. Looking
+    /// counts as a use.
+    pub fn find(&mut self, tokens: &[u32], may_use: impl Fn(JobId) -> bool) -> Held {
+        let best = (self.kept.iter().enumerate())
+            .filter(|(_, kept)| may_use(kept.job))
+            .map(|(index, kept)| (self.usable(kept, tokens), index))
+            .max();
+        let Some((length @ 1.., index)) = best else {
+            return Held::default();
+        };
+        self.kept.make_contiguous()[index..].rotate_left(1);
+        let kept = self.kept.back_mut().expect("it was just moved there");
+        kept.proven = kept.proven.max(length);
+        kept.held.beginning(length)
+    }
+
+    /// A state serves only the position that it was taken at.
+    fn usable(&self, kept: &Kept, tokens: &[u32]) -> usize {
+        match common_prefix(&kept.tokens, tokens) {
+            length if self.is_recurrent() && length < kept.tokens.len() => 0,
+            length => length,
+        }
+    }
+
+    /// Starts a sequence of `length` tokens from what `source` has computed. `None` if there is no
+    /// room for it.
+    pub fn fork(&mut self, source: Held, length: usize) -> Option<Held> {
+        let mut held = self.share(&source);
+        if self.is_recurrent() {
+            held.state = self.take_state();
+            match (source.state, held.state) {
+                (_, None) => self.release(&mut held),
+                // Taking a state may have evicted the source, and so returned the source itself.
+                (Some(from), Some(to)) if from != to => {
+                    self.transfers.push(Transfer::State { from, to });
+                }
+                _ => {}
+            }
+            held.state?;
+        }
+        self.own_last_page(&mut held);
+        if !self.grow(&mut held, length) {
+            self.release(&mut held);
+            return None;
+        }
+        Some(held)
+    }
+
+    fn share(&mut self, source: &Held) -> Held {
+        let held = source.beginning(source.fed);
+        held.pages.iter().for_each(|&page| self.pages.share(page));
+        Held {
+            state: None,
+            ..held
+        }
+    }
+
+    /// Makes a partly filled last page safe to write to. With no room for a copy, gives up the
+    /// positions in it.
+    fn own_last_page(&mut self, held: &mut Held) {
+        let (index, tokens) = (held.fed / PAGE_TOKENS, held.fed % PAGE_TOKENS);
+        if tokens == 0 || !self.pages.is_shared(held.pages[index]) {
+            return;
+        }
+        let from = held.pages[index];
+        if let Some(to) = self.take_page() {
+            self.transfers.push(Transfer::Page { from, to, tokens });
+            held.pages[index] = to;
+            self.pages.release([from]);
+        } else if self.pages.is_shared(from) {
+            let whole_pages = if self.is_recurrent() { 0 } else { index };
+            self.shorten(held, whole_pages * PAGE_TOKENS);
+        }
+    }
+
+    /// Makes room for `length` positions.
+    pub fn grow(&mut self, held: &mut Held, length: usize) -> bool {
+        while held.pages.len() * PAGE_TOKENS < length {
+            match self.take_page() {
+                Some(page) => held.pages.push(page),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Sets the state aside, so that `cut` can come back to it. False if there is no room.
+    pub fn back_up(&mut self, held: &mut Held) -> bool {
+        let Some(from) = held.state else {
+            return true;
+        };
+        let Some(to) = self.states.as_mut().and_then(Pool::take) else {
+            return false;
+        };
+        if held.fed > 0 {
+            self.transfers.push(Transfer::State { from, to });
+        }
+        held.backup = Some((to, held.fed));
+        true
+    }
+
+    /// Forgets the positions from `length` on, and earlier ones where that cannot be avoided.
+    /// False if the sequence must start again, and now holds nothing.
+    pub fn cut(&mut self, held: &mut Held, length: usize) -> bool {
+        let backup = held.backup.take();
+        let mut spare = backup.map(|(state, _)| state);
+        let kept = match backup {
+            _ if held.fed <= length => true,
+            Some((_, position)) if position <= length => {
+                std::mem::swap(&mut held.state, &mut spare);
+                self.shorten(held, position);
+                true
+            }
+            _ if self.is_recurrent() || !self.forks => {
+                self.release(held);
+                false
+            }
+            _ => {
+                self.shorten(held, length);
+                self.own_last_page(held);
+                true
+            }
+        };
+        self.release_state(spare);
+        kept
+    }
+
+    fn shorten(&mut self, held: &mut Held, length: usize) {
+        held.fed = length;
+        let pages = length.div_ceil(PAGE_TOKENS);
+        self.pages.release(held.pages.drain(pages..));
+    }
+
+    pub fn release(&mut self, held: &mut Held) {
+        let held = std::mem::take(held);
+        self.pages.release(held.pages);
+        self.release_state(held.state);
+        self.release_state(held.backup.map(|(state, _)| state));
+    }
+
+    fn release_state(&mut self, state: Option<StateId>) {
+        if let Some(states) = &mut self.states {
+            states.release(state);
+        }
+    }
+
+    /// Keeps the computed part of `tokens` for later sequences, if there is room.
+    pub fn keep(&mut self, job: JobId, tokens: &[u32], source: &Held, proven: usize) {
+        let most = if self.is_recurrent() {
+            MAX_SNAPSHOTS
+        } else {
+            MAX_KEPT
+        };
+        if self.kept.len() == most {
+            self.evict_oldest();
+        }
+        let mut held = self.share(source);
+        if let Some(from) = source.state {
+            held.state = self.take_state();
+            match held.state {
+                Some(to) => self.transfers.push(Transfer::State { from, to }),
+                None => return self.release(&mut held),
+            }
+        }
+        self.kept.push_back(Kept {
+            job,
+            tokens: tokens[..held.fed].to_vec(),
+            proven: proven.min(held.fed),
+            held,
+        });
+        let mut pages: FxHashSet<PageId> = FxHashSet::default();
+        let over_budget = self.kept.iter().rev().skip(1).position(|kept| {
+            pages.extend(&kept.held.pages);
+            pages.len() > self.max_kept_pages
+        });
+        while over_budget.is_some_and(|fitting| self.kept.len() > fitting + 1) {
+            self.evict_oldest();
+        }
+    }
+
+    fn take_page(&mut self) -> Option<PageId> {
+        loop {
+            if let Some(page) = self.pages.reuse() {
+                return Some(page);
+            }
+            if !self.trim() {
+                let page = self.pages.take();
+                if page.is_some() || !self.evict_oldest() {
+                    return page;
+                }
+            }
+        }
+    }
+
+    fn take_state(&mut self) -> Option<StateId> {
+        loop {
+            let state = self.states.as_mut()?.take();
+            if state.is_some() || !self.evict_oldest() {
+                return state;
+            }
+        }
+    }
+
+    /// Cuts one kept prefix down to what has been seen shared.
+    fn trim(&mut self) -> bool {
+        let unproven = |kept: &Kept| kept.proven < kept.tokens.len();
+        let Some(index) = self.kept.iter().position(unproven) else {
+            return false;
+        };
+        let mut kept = self.kept.remove(index).expect("it was just found");
+        kept.tokens.truncate(kept.proven);
+        self.shorten(&mut kept.held, kept.proven);
+        let elsewhere = (self.kept.iter())
+            .map(|other| common_prefix(&other.tokens[..other.proven], &kept.tokens))
+            .max();
+        if elsewhere.map_or(1, |length| length + WORTH_KEEPING) <= kept.proven {
+            self.kept.insert(index, kept);
+        } else {
+            self.release(&mut kept.held);
+        }
+        true
+    }
+
+    fn evict_oldest(&mut self) -> bool {
+        let kept = self.kept.pop_front();
+        kept.map(|mut kept| self.release(&mut kept.held)).is_some()
+    }
+}
+
+impl Held {
+    /// A view of the first `length` positions, which holds no references.
+    pub fn beginning(&self, length: usize) -> Self {
+        Self {
+            pages: self.pages[..length.div_ceil(PAGE_TOKENS)].to_vec(),
+            state: self.state,
+            fed: length,
+            backup: None,
+        }
+    }
+}
+
+pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+    // Whole chunks are compared with vector instructions.
+    let chunks = a.chunks_exact(64).zip(b.chunks_exact(64));
+    let whole = 64 * chunks.take_while(|(a, b)| a == b).count();
+    let rest = a[whole..].iter().zip(&b[whole..]);
+    whole + rest.take_while(|(a, b)| a == b).count()
+}

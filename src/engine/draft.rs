@@ -1,0 +1,97 @@
+//! Whether a guess is worth its place in a step.
+
+use rustc_hash::FxHashMap;
+
+use super::guess::{self, Evidence, Guess, Transcript};
+use super::output::Output;
+use crate::backend::{Allowed, Traits};
+
+const MAX_ANSWER_BYTES: usize = 32 << 10;
+/// How many trials the built-in estimate of a kind of guess counts for.
+const PRIOR_TRIALS: f32 = 8.0;
+/// Old trials fade, so that about this many count.
+const REMEMBERED_TRIALS: f32 = 200.0;
+/// What a token costs, in tokens, in a step that is bound by memory: its mask and its attention.
+const FREE_TOKEN_COST: f32 = 0.2;
+const LEAST_CHANCE: f32 = 0.05;
+
+/// How one guess turned out.
+pub struct Lesson {
+    pub evidence: Evidence,
+    pub right: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    right: f32,
+    trials: f32,
+}
+
+/// What all jobs know together: earlier answers, and how often each kind of guess is right.
+#[derive(Default)]
+pub struct Drafter {
+    answers: Vec<u8>,
+    records: FxHashMap<Evidence, Record>,
+}
+
+impl Drafter {
+    pub fn remember(&mut self, answer: &str) {
+        self.answers.extend(answer.as_bytes());
+        self.answers.push(guess::BORDER);
+        let excess = self.answers.len().saturating_sub(MAX_ANSWER_BYTES);
+        self.answers.drain(..excess);
+    }
+
+    pub fn learn(&mut self, lesson: Lesson) {
+        let record = self.records.entry(lesson.evidence).or_default();
+        let fading = 1.0 - 1.0 / REMEMBERED_TRIALS;
+        record.right = record.right * fading + f32::from(lesson.right);
+        record.trials = record.trials * fading + 1.0;
+    }
+
+    pub fn guesses(&self, own: &Transcript, allowed: &Allowed, output: &Output) -> Vec<Guess> {
+        guess::guesses(own, &self.answers, allowed, output)
+    }
+
+    /// The best guess, and its chance of being right.
+    pub fn likeliest<'a>(&self, guesses: &'a [Guess]) -> Option<(&'a Guess, f32)> {
+        let rated = guesses.iter().map(|guess| {
+            let record = self.records.get(&guess.evidence).copied();
+            let Record { right, trials } = record.unwrap_or_default();
+            let prior = guess.evidence.prior() * PRIOR_TRIALS;
+            (guess, (right + prior) / (trials + PRIOR_TRIALS))
+        });
+        rated.max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
+/// What further tokens would cost in a step. The unit is the arithmetic of one token: a step costs
+/// about `free + max(free, tokens)`.
+pub struct Spare {
+    /// Tokens in the step so far.
+    pub load: usize,
+    free: usize,
+    most: usize,
+    /// One sequence's part of the fixed cost of a step, which a right guess saves.
+    saving: f32,
+}
+
+impl Spare {
+    pub fn new(traits: &Traits, load: usize, sequences: usize) -> Self {
+        Self {
+            load,
+            free: traits.free_tokens,
+            most: traits.max_step_tokens,
+            saving: 1.25 * traits.free_tokens as f32 / sequences as f32,
+        }
+    }
+
+    /// Whether to feed `tokens` that are right with `chance`, at a further expected cost of `risk`.
+    pub fn pays(&self, chance: f32, tokens: usize, risk: f32) -> bool {
+        let free = self.free.saturating_sub(self.load).min(tokens);
+        let cost = free as f32 * FREE_TOKEN_COST + (tokens - free) as f32 + risk;
+        self.load + tokens <= self.most
+            && chance >= LEAST_CHANCE
+            && chance * (tokens as f32 + self.saving) >= cost
+    }
+}

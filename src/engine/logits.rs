@@ -1,0 +1,44 @@
+//! Probabilities from logits.
+
+use super::Logprob;
+
+/// `ln Σ exp(value)`.
+pub fn log_sum_exp(values: impl Iterator<Item = f32> + Clone) -> f64 {
+    let highest = values.clone().fold(f32::NEG_INFINITY, f32::max);
+    let mass: f64 = values.map(|value| f64::from((value - highest).exp())).sum();
+    f64::from(highest) + mass.ln()
+}
+
+/// The `count` likeliest tokens, best first.
+pub fn likeliest(logits: &[f32], count: usize) -> Vec<Logprob> {
+    let total = log_sum_exp(logits.iter().copied());
+    let mut best: Vec<Logprob> = Vec::with_capacity(count + 1);
+    for (token_id, &logit) in (0..).zip(logits) {
+        if best.len() < count || best.last().is_some_and(|worst| logit > worst.logit) {
+            let rank = best.partition_point(|better| better.logit >= logit);
+            let logprob = (f64::from(logit) - total) as f32;
+            let entry = Logprob {
+                token_id,
+                logit,
+                logprob,
+            };
+            best.insert(rank, entry);
+            best.truncate(count);
+        }
+    }
+    best
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_likeliest_come_first_and_ties_go_to_the_lower_id() {
+        let logits = [1.0f32, 3.0, 2.0, 3.0, 1.0].map(|mass| mass.ln() + 500.0);
+        let top = likeliest(&logits, 3);
+        let ids: Vec<u32> = top.iter().map(|entry| entry.token_id).collect();
+        assert_eq!(ids, [1, 3, 2]);
+        assert!((top[2].logprob.exp() - 0.2).abs() < 1e-4);
+    }
+}

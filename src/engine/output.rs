@@ -1,0 +1,220 @@
+//! The plain decoding rule: which token comes next, and when the model has to be asked.
+//!
+//! Drafts run this same rule ahead and roll it back, so they cannot change a result.
+
+use std::sync::Arc;
+
+use super::Rules;
+use super::repetition::ends_in_loop;
+use crate::backend::Allowed;
+use crate::constraint::Constraint;
+use crate::error::Result;
+use crate::text::Tokenizer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Drawn,
+    /// Guessed, and then drawn.
+    Drafted,
+    Forced,
+}
+
+pub enum Next {
+    /// The model decides. `None` if the mask is left until the device is at work.
+    Draw(Option<Allowed>),
+    End(End),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// An end token, or a constraint that allows nothing more.
+    Whole,
+    Length,
+    DeadEnd,
+    Repetition,
+    /// The thought is closed, and a choice is to be scored.
+    Thought,
+}
+
+pub struct Output {
+    pub tokenizer: Arc<Tokenizer>,
+    /// The prompt, then the output.
+    tokens: Vec<u32>,
+    /// One for each token of the output.
+    origins: Vec<Origin>,
+    rules: Rules,
+    max_tokens: usize,
+    /// The lowest length since `take_intact`.
+    intact: usize,
+}
+
+impl Output {
+    pub fn new(
+        tokenizer: Arc<Tokenizer>,
+        prompt: Vec<u32>,
+        rules: Rules,
+        max_tokens: usize,
+    ) -> Self {
+        Self {
+            tokenizer,
+            tokens: prompt,
+            origins: Vec::new(),
+            rules,
+            max_tokens,
+            intact: usize::MAX,
+        }
+    }
+
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    pub fn prompt_length(&self) -> usize {
+        self.tokens.len() - self.origins.len()
+    }
+
+    pub fn written(&self) -> &[u32] {
+        &self.tokens[self.prompt_length()..]
+    }
+
+    pub fn origins(&self) -> &[Origin] {
+        &self.origins
+    }
+
+    pub fn max_tokens(&self) -> usize {
+        self.max_tokens
+    }
+
+    pub fn constraint(&self) -> Option<&Arc<Constraint>> {
+        self.rules.constraint.as_ref()
+    }
+
+    /// How many written tokens come before the answer; `None` while the thought is open.
+    pub fn answer_start(&self) -> Option<usize> {
+        (self.rules.matcher.as_ref()).map_or(Some(0), |matcher| matcher.answer_start())
+    }
+
+    /// The written tokens that no retreat can take back.
+    pub fn settled(&self) -> &[u32] {
+        let unsettled = (self.rules.matcher.as_ref()).map_or(0, |matcher| matcher.unsettled());
+        &self.written()[..self.origins.len().saturating_sub(unsettled)]
+    }
+
+    /// How many tokens have stood untouched since the last call.
+    pub fn take_intact(&mut self) -> usize {
+        std::mem::replace(&mut self.intact, usize::MAX)
+    }
+
+    /// `None` at a dead end.
+    pub fn allowed(&mut self) -> Result<Option<Allowed>> {
+        match &mut self.rules.matcher {
+            Some(matcher) => matcher.allowed(),
+            None => Ok(Some(
+                Allowed::Below(self.tokenizer.vocabulary_size() as u32),
+            )),
+        }
+    }
+
+    /// Takes the model's token, and then every token that needs no model.
+    pub fn take(&mut self, token: u32, origin: Origin, masks_now: bool) -> Result<Next> {
+        if !self.push(token, origin)? {
+            return Ok(Next::End(End::Whole));
+        }
+        if self.is_caught_in_loop() {
+            return Ok(Next::End(End::Repetition));
+        }
+        self.run_on(masks_now)
+    }
+
+    /// Takes every token that needs no model.
+    pub fn run_on(&mut self, masks_now: bool) -> Result<Next> {
+        loop {
+            if self.rules.choices().is_some() && self.answer_start().is_some() {
+                return Ok(Next::End(End::Thought));
+            }
+            if (self.rules.matcher.as_mut()).is_some_and(|matcher| matcher.is_complete()) {
+                return Ok(Next::End(End::Whole));
+            }
+            let room = self.max_tokens - self.origins.len();
+            if room == 0 {
+                return Ok(Next::End(End::Length));
+            }
+            let mut forced = match &mut self.rules.matcher {
+                Some(matcher) => matcher.forced()?,
+                None => Vec::new(),
+            };
+            if forced.is_empty() {
+                if !masks_now {
+                    return Ok(Next::Draw(None));
+                }
+                let Some(allowed) = self.allowed()? else {
+                    return Ok(Next::End(End::DeadEnd));
+                };
+                match allowed.only() {
+                    Some(token) => forced.push(token),
+                    None => return Ok(Next::Draw(Some(allowed))),
+                }
+            }
+            for token in forced.into_iter().take(room) {
+                if !self.push(token, Origin::Forced)? {
+                    return Ok(Next::End(End::Whole));
+                }
+            }
+        }
+    }
+
+    /// False for an end token, which is no part of the output.
+    fn push(&mut self, token: u32, origin: Origin) -> Result<bool> {
+        if self.tokenizer.end_tokens().contains(&token) {
+            return Ok(false);
+        }
+        if let Some(matcher) = &mut self.rules.matcher {
+            matcher.consume(token)?;
+        }
+        self.tokens.push(token);
+        self.origins.push(origin);
+        Ok(true)
+    }
+
+    /// Goes back to the first `length` tokens, the prompt included.
+    pub fn roll_back(&mut self, length: usize) -> Result<()> {
+        let tokens = self.tokens.len() - length;
+        if let (Some(matcher), 1..) = (&mut self.rules.matcher, tokens) {
+            matcher.rollback(tokens)?;
+        }
+        self.forget(tokens);
+        Ok(())
+    }
+
+    /// Backs out of a dead end, if the constraint can.
+    pub fn retreat(&mut self) -> Result<bool> {
+        let Some(matcher) = &mut self.rules.matcher else {
+            return Ok(false);
+        };
+        let taken_back = matcher.retreat()?;
+        Ok(taken_back.map(|tokens| self.forget(tokens)).is_some())
+    }
+
+    fn forget(&mut self, tokens: usize) {
+        self.origins.truncate(self.origins.len() - tokens);
+        self.tokens.truncate(self.tokens.len() - tokens);
+        self.intact = self.intact.min(self.tokens.len());
+    }
+
+    fn is_caught_in_loop(&self) -> bool {
+        let (Some(constraint), Some(start)) = (self.constraint(), self.answer_start()) else {
+            return false;
+        };
+        let answer = &self.written()[start..];
+        ends_in_loop(answer) && {
+            let bytes = self.bytes_of(answer);
+            let text = String::from_utf8_lossy(&bytes);
+            !constraint.open_value(&text).bounded
+        }
+    }
+
+    pub fn bytes_of(&self, tokens: &[u32]) -> Vec<u8> {
+        let pieces = tokens.iter().map(|&id| self.tokenizer.token_bytes(id));
+        pieces.collect::<Vec<_>>().concat()
+    }
+}

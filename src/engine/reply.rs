@@ -1,0 +1,93 @@
+//! Settled tokens to the text of the thought and of the answer.
+
+use super::output::Output;
+use super::{Event, JobId};
+use crate::text::{StopStrings, StreamDecoder};
+
+pub struct Reply {
+    job: JobId,
+    stream: bool,
+    decoder: StreamDecoder,
+    stops: StopStrings,
+    /// Whether a first space is the tokenizer's, and no part of the answer.
+    drops_space: bool,
+    /// How many written tokens have been turned into text.
+    pub tokens: usize,
+    pub thought: String,
+    pub answer: String,
+    /// Whether a stop string ended the answer.
+    pub stopped: bool,
+    /// The last token's event, while text is held back that the end of the output would release.
+    withheld: Option<Event>,
+}
+
+impl Reply {
+    pub fn new(job: JobId, stream: bool, stops: &[String], output: &Output) -> Self {
+        Self {
+            job,
+            stream,
+            decoder: StreamDecoder::default(),
+            stops: StopStrings::new(stops),
+            drops_space: output.constraint().is_none() && output.tokenizer.adds_space_prefix(),
+            tokens: 0,
+            thought: String::new(),
+            answer: String::new(),
+            stopped: false,
+            withheld: None,
+        }
+    }
+
+    /// Reads the newly settled tokens; with `ended`, all that are left.
+    pub fn catch_up(&mut self, output: &Output, ended: bool, events: &mut Vec<Event>) {
+        let tokens = if ended {
+            output.written()
+        } else {
+            output.settled()
+        };
+        let answer_start = output.answer_start().unwrap_or(usize::MAX);
+        while let (Some(&token), false) = (tokens.get(self.tokens), self.stopped) {
+            events.extend(self.withheld.take());
+            let thought = self.tokens < answer_start;
+            let text = self.read(output.tokenizer.token_bytes(token), thought);
+            self.withheld = self.stream.then_some(Event::Token {
+                job: self.job,
+                index: self.tokens,
+                token,
+                text,
+                thought,
+            });
+            self.tokens += 1;
+        }
+        if ended && !self.stopped {
+            let rest = self.stops.finish() + &self.decoder.finish();
+            self.text_of(self.tokens <= answer_start).push_str(&rest);
+            if let Some(Event::Token { text, .. }) = &mut self.withheld {
+                text.push_str(&rest);
+            }
+        }
+        if ended || self.stopped || !(self.decoder.is_holding() || self.stops.is_holding()) {
+            events.extend(self.withheld.take());
+        }
+    }
+
+    fn read(&mut self, mut bytes: &[u8], thought: bool) -> String {
+        if !thought && std::mem::take(&mut self.drops_space) {
+            bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+        }
+        let mut text = self.decoder.push(bytes);
+        if !thought {
+            let scanned = self.stops.push(&text);
+            (text, self.stopped) = (scanned.text, scanned.stopped);
+        }
+        self.text_of(thought).push_str(&text);
+        text
+    }
+
+    fn text_of(&mut self, thought: bool) -> &mut String {
+        if thought {
+            &mut self.thought
+        } else {
+            &mut self.answer
+        }
+    }
+}

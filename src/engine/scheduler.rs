@@ -1,0 +1,268 @@
+//! Who runs in the next step, and with how many tokens.
+
+use std::collections::VecDeque;
+
+use super::cache::Cache;
+use super::draft::{Drafter, Spare};
+use super::sequence::Sequence;
+use super::sharing::Sharing;
+use super::{JobId, Settings};
+use crate::backend::Traits;
+use crate::error::{Error, ErrorKind};
+
+/// Enough waiting lines to see what they share.
+const LEAST_QUEUE: usize = 16;
+/// A GPU gains from this many sequences whatever its arithmetic, since each step has a fixed cost.
+const GPU_SEQUENCES: usize = 256;
+
+pub struct Scheduler {
+    pub cache: Cache,
+    /// Oldest first.
+    pub running: Vec<Sequence>,
+    pub waiting: VecDeque<Sequence>,
+    /// Sequences that have ended, and hold nothing.
+    pub ended: Vec<Sequence>,
+    /// Each job that was started, with how many tokens it found computed.
+    pub started: Vec<(JobId, usize)>,
+    /// How many more sequences must run alone, after a step that failed.
+    pub isolated: usize,
+    traits: Traits,
+    sharing: Sharing,
+    max_sequences: usize,
+    /// Prompts fill a step up to this size. Going further would only keep more lines in memory.
+    step_tokens: usize,
+    /// Set when memory ran short, until a sequence leaves.
+    crowded: bool,
+}
+
+impl Scheduler {
+    pub fn new(traits: &Traits, settings: &Settings) -> Self {
+        let saturating = traits.saturating_tokens;
+        let (sequences, step_tokens) = match settings.batch_size {
+            _ if !traits.forks => (1, saturating),
+            asked if traits.is_gpu => (asked.unwrap_or(saturating.max(GPU_SEQUENCES)), usize::MAX),
+            Some(asked) => (asked, saturating.max(asked.saturating_mul(2))),
+            None => (saturating, saturating),
+        };
+        let max_sequences = sequences.clamp(1, traits.max_step_tokens);
+        Self {
+            cache: Cache::new(traits, max_sequences),
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            ended: Vec::new(),
+            started: Vec::new(),
+            isolated: 0,
+            traits: traits.clone(),
+            sharing: Sharing::new(traits, settings),
+            max_sequences,
+            step_tokens: step_tokens.clamp(1, traits.max_step_tokens),
+            crowded: false,
+        }
+    }
+
+    pub fn max_sequences(&self) -> usize {
+        self.max_sequences
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.waiting.len() + self.ended.len() < self.max_sequences.max(LEAST_QUEUE)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty() && self.ended.is_empty()
+    }
+
+    /// Queues the sequences of one job, ahead of the jobs that came after it.
+    pub fn enqueue(&mut self, sequences: impl IntoIterator<Item = Sequence>) {
+        for sequence in sequences {
+            if sequence.has_ended() {
+                self.ended.push(sequence);
+            } else {
+                let earlier = |other: &Sequence| other.ticket <= sequence.ticket;
+                let place = self.waiting.partition_point(earlier);
+                self.waiting.insert(place, sequence);
+            }
+        }
+    }
+
+    /// Puts every sequence back in the queue with its tokens, and forgets the cache.
+    pub fn start_over(&mut self, traits: &Traits, settings: &Settings) {
+        while let Some(sequence) = self.running.pop() {
+            self.requeue(sequence);
+        }
+        let old = std::mem::replace(self, Self::new(traits, settings));
+        (self.waiting, self.ended, self.isolated) = (old.waiting, old.ended, old.isolated);
+    }
+
+    /// Sets `feeding` of the running sequences, and returns the sum.
+    pub fn plan(&mut self) -> usize {
+        self.make_room();
+        let mut load = 0;
+        for sequence in self.running.iter_mut().filter(|it| !it.is_prefilling()) {
+            load += feed(sequence, self.traits.max_step_tokens - load);
+        }
+        let budget = match load {
+            0 => self.traits.max_step_tokens,
+            _ => self.step_tokens,
+        };
+        for sequence in self.running.iter_mut().filter(|it| it.is_prefilling()) {
+            load += feed(sequence, budget.saturating_sub(load));
+        }
+        let mut next = 0;
+        while load < self.step_tokens && next < self.waiting.len() && self.takes_another() {
+            match self.admit(next) {
+                Admission::Running => {
+                    let sequence = self.running.last_mut().expect("it was just admitted");
+                    load += feed(sequence, budget - load);
+                }
+                Admission::AfterLeader => next += 1,
+                Admission::NoRoom if self.running.is_empty() => {
+                    let sequence = self.waiting.remove(next).expect("it is waiting");
+                    self.refuse(sequence);
+                }
+                Admission::NoRoom => self.crowded = true,
+            }
+        }
+        load
+    }
+
+    fn takes_another(&self) -> bool {
+        self.running.is_empty()
+            || !self.crowded && self.isolated == 0 && self.running.len() < self.max_sequences
+    }
+
+    /// Gives each running sequence pages for its tokens, taking them from the youngest.
+    fn make_room(&mut self) {
+        let mut index = 0;
+        while let Some(sequence) = self.running.get_mut(index) {
+            let length = sequence.tokens().len();
+            if self.cache.grow(&mut sequence.held, length) {
+                index += 1;
+            } else {
+                let youngest = self.running.pop().expect("one is running");
+                self.requeue(youngest);
+                self.crowded = !self.running.is_empty();
+            }
+        }
+    }
+
+    fn admit(&mut self, index: usize) -> Admission {
+        let sequence = &self.waiting[index];
+        let Some(source) = self
+            .sharing
+            .source(sequence, &self.running, &mut self.cache)
+        else {
+            return Admission::AfterLeader;
+        };
+        let length = sequence.tokens().len();
+        // A source's last page may be all that keeps a sequence from fitting.
+        let held = (self.cache.fork(source, length)).or_else(|| {
+            let alone = self.running.is_empty();
+            alone.then(|| self.cache.fork(Default::default(), length))?
+        });
+        let Some(held) = held else {
+            return Admission::NoRoom;
+        };
+        let mut sequence = self.waiting.remove(index).expect("it is waiting");
+        sequence.held = held;
+        sequence.take_intact();
+        self.sharing.look_ahead(&mut sequence, &self.waiting);
+        self.started.push((sequence.job, sequence.held.fed));
+        self.running.push(sequence);
+        Admission::Running
+    }
+
+    fn refuse(&mut self, mut sequence: Sequence) {
+        let (tokens, room) = (sequence.tokens().len(), self.cache.capacity_tokens());
+        sequence.fail(out_of_memory(tokens, room));
+        self.ended.push(sequence);
+    }
+
+    fn requeue(&mut self, mut sequence: Sequence) {
+        self.cache.release(&mut sequence.held);
+        sequence.feeding = 0;
+        if let Some(writer) = sequence.writer() {
+            writer.drop_draft();
+        }
+        self.enqueue([sequence]);
+    }
+
+    /// Adds drafts to a planned step of `load` tokens, and returns how many tokens they are.
+    pub fn draft(&mut self, drafter: &Drafter, load: usize) -> usize {
+        // While other work can fill each step, a guess could only take a certain token's place.
+        let full = load >= self.step_tokens && !self.waiting.is_empty()
+            || self.running.len() >= self.traits.saturating_tokens;
+        if full || self.isolated > 0 || !self.traits.forks {
+            return 0;
+        }
+        let mut spare = Spare::new(&self.traits, load, self.running.len());
+        for sequence in &mut self.running {
+            let (certain, before) = (sequence.feeding, spare.load);
+            let replayed = self.cache.is_recurrent().then_some(certain);
+            if certain == sequence.pending()
+                && let Some(writer) = sequence.writer()
+            {
+                writer.draft(drafter, &mut spare, replayed);
+                let length = sequence.tokens().len();
+                let fits = spare.load == before
+                    || self.cache.grow(&mut sequence.held, length)
+                        && self.cache.back_up(&mut sequence.held);
+                if let (false, Some(writer)) = (fits, sequence.writer()) {
+                    writer.drop_draft();
+                    spare.load = before;
+                }
+                sequence.take_intact();
+                sequence.feeding = match sequence.has_ended() {
+                    true => 0,
+                    false => sequence.pending(),
+                };
+            }
+        }
+        spare.load - load
+    }
+
+    /// After a step: drops from the cache what was taken back, and lets the finished go.
+    pub fn settle(&mut self) {
+        for mut sequence in std::mem::take(&mut self.running) {
+            let intact = sequence.take_intact();
+            if sequence.has_ended() {
+                self.sharing.retire(&mut sequence, intact, &mut self.cache);
+                self.cache.release(&mut sequence.held);
+                self.ended.push(sequence);
+                self.crowded = false;
+                self.isolated = self.isolated.saturating_sub(1);
+                continue;
+            }
+            let valid = intact.min(sequence.reusable().len());
+            if self.cache.cut(&mut sequence.held, valid) {
+                self.sharing.take_snapshot(&mut sequence, &mut self.cache);
+                self.running.push(sequence);
+            } else {
+                sequence.has_restarted = true;
+                self.crowded = false;
+                self.requeue(sequence);
+            }
+        }
+    }
+}
+
+enum Admission {
+    Running,
+    /// A running sequence is about to compute tokens that this one can share.
+    AfterLeader,
+    NoRoom,
+}
+
+/// Feeds up to `room` tokens, stopping where a snapshot is due.
+fn feed(sequence: &mut Sequence, room: usize) -> usize {
+    let to_mark = (sequence.marks.first()).map_or(usize::MAX, |mark| mark - sequence.held.fed);
+    sequence.feeding = sequence.pending().min(room).min(to_mark);
+    sequence.feeding
+}
+
+fn out_of_memory(tokens: usize, room: usize) -> Error {
+    ErrorKind::ContextExceeded.because(format!(
+        "the sequence has {tokens} tokens, and the device's free memory holds the cache of {room}; \
+         try a shorter prompt, a smaller --max-tokens or a smaller model"
+    ))
+}

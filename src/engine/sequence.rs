@@ -1,0 +1,137 @@
+//! A run of tokens with a place in the cache: a job being written, or one lane of a choice.
+
+use super::JobId;
+use super::cache::Held;
+use super::choice::Lane;
+use super::writer::Writer;
+use crate::backend::{Pick, Want};
+use crate::error::Error;
+
+pub enum Task {
+    Write(Box<Writer>),
+    Score(Lane),
+}
+
+pub struct Sequence {
+    pub job: JobId,
+    /// How many jobs were submitted before its own.
+    pub ticket: u64,
+    pub task: Task,
+    pub held: Held,
+    /// How many leading tokens another line is known to share.
+    pub shared: usize,
+    /// Ascending positions at which to take a snapshot of a recurrent state.
+    pub marks: Vec<usize>,
+    /// Whether it has had to go back further than a recurrent state can.
+    pub has_restarted: bool,
+    /// How many tokens the coming step feeds.
+    pub feeding: usize,
+}
+
+impl Sequence {
+    pub fn new(job: JobId, ticket: u64, task: Task) -> Self {
+        Self {
+            job,
+            ticket,
+            task,
+            held: Held::default(),
+            shared: 0,
+            marks: Vec::new(),
+            has_restarted: false,
+            feeding: 0,
+        }
+    }
+
+    pub fn tokens(&self) -> &[u32] {
+        match &self.task {
+            Task::Write(writer) => writer.output.tokens(),
+            Task::Score(lane) => lane.tokens(),
+        }
+    }
+
+    /// The tokens that never change.
+    pub fn prompt(&self) -> &[u32] {
+        &self.tokens()[..match &self.task {
+            Task::Write(writer) => writer.output.prompt_length(),
+            Task::Score(lane) => lane.context(),
+        }]
+    }
+
+    /// The tokens before the first read, which need not be computed by this sequence.
+    pub fn reusable(&self) -> &[u32] {
+        let first_read = match &self.task {
+            Task::Write(writer) => writer.reads().next(),
+            Task::Score(lane) => lane.reads().next(),
+        };
+        &self.tokens()[..first_read.unwrap_or(0)]
+    }
+
+    pub fn pending(&self) -> usize {
+        self.tokens().len() - self.held.fed
+    }
+
+    pub fn is_prefilling(&self) -> bool {
+        self.held.fed < self.prompt().len()
+    }
+
+    /// The reads of the coming step, as indices into its tokens.
+    pub fn reads(&self) -> Vec<usize> {
+        let index = |position| Some(position - self.held.fed).filter(|&it| it < self.feeding);
+        match &self.task {
+            Task::Write(writer) => writer.reads().map_while(index).collect(),
+            Task::Score(lane) => lane.reads().map_while(index).collect(),
+        }
+    }
+
+    pub fn wants(&mut self, reads: usize) -> Vec<Want> {
+        match &mut self.task {
+            Task::Write(writer) if reads > 0 => writer.wants(),
+            _ => vec![Want::Logits; reads],
+        }
+    }
+
+    pub fn absorb(&mut self, picks: &[Pick], masks_now: bool) {
+        self.held.fed += self.feeding;
+        match &mut self.task {
+            Task::Write(_) if picks.is_empty() => {}
+            Task::Write(writer) => writer.absorb(picks, masks_now),
+            Task::Score(lane) => {
+                for pick in picks {
+                    if let Pick::Logits(logits) = pick {
+                        lane.absorb(logits);
+                    }
+                }
+            }
+        }
+    }
+
+    /// How many tokens have stood untouched since the last call.
+    pub fn take_intact(&mut self) -> usize {
+        match &mut self.task {
+            Task::Write(writer) => writer.output.take_intact(),
+            Task::Score(lane) => lane.take_intact(),
+        }
+    }
+
+    pub fn writer(&mut self) -> Option<&mut Writer> {
+        match &mut self.task {
+            Task::Write(writer) => Some(writer),
+            Task::Score(_) => None,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        match &self.task {
+            Task::Write(writer) => writer.has_ended(),
+            Task::Score(lane) => lane.has_ended(),
+        }
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.feeding = 0;
+        match &mut self.task {
+            Task::Write(writer) => writer.fail(error),
+            Task::Score(lane) => lane.fail(error),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The last word on an output: why it ended, and whether it may be used.
+
+use super::Outcome;
+use super::output::{End, Output};
+use crate::constraint::Constraint;
+use crate::error::{Error, ErrorKind, RefusalKind, Result};
+use crate::report::FinishReason;
+
+/// Fills in the finish reason and the value of an outcome that has its text.
+pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
+    let constraint = output.constraint().map(|constraint| &**constraint);
+    outcome.finish_reason = Some(match end {
+        End::Whole | End::Thought if constraint.is_some() => FinishReason::ConstraintComplete,
+        End::Whole | End::Thought => FinishReason::Stop,
+        End::Length | End::Repetition => FinishReason::Length,
+        End::DeadEnd => FinishReason::DeadEnd,
+    });
+    let tokens = outcome.tokens.len();
+    let refuse = |kind, reason: String, remedy: &str| {
+        Err(unfinished(kind, &reason, remedy, constraint, &outcome.text))
+    };
+    match (end, constraint) {
+        (End::Thought, _) => Ok(()),
+        (End::DeadEnd, _) => refuse(
+            RefusalKind::ConstraintDeadEnd,
+            format!("no token can follow the first {tokens}"),
+            "a looser constraint, or another --seed with a --temperature above 0",
+        ),
+        (End::Repetition, _) => refuse(
+            RefusalKind::Repetition,
+            format!("the model was caught in a loop, and stopped after {tokens} tokens"),
+            "a bound such as maxLength or maxItems, or a --repeat-penalty such as 1.1",
+        ),
+        (End::Length, Some(_)) => Err(truncated(tokens, constraint, &outcome.text)),
+        (End::Whole, Some(constraint)) => {
+            let verdict = constraint.verdict(&outcome.text)?;
+            (outcome.value, outcome.clipped) = (verdict.value, verdict.clipped);
+            Ok(())
+        }
+        (_, None) if !outcome.text.trim().is_empty() => Ok(()),
+        (End::Length, None) => Err(ErrorKind::EmptyCompletion.because(format!(
+            "all {tokens} tokens were spent before any answer; try a larger --max-tokens"
+        ))),
+        (End::Whole, None) => Err(ErrorKind::EmptyCompletion.because("the answer is blank")),
+    }
+}
+
+pub fn truncated(max_tokens: usize, constraint: Option<&Constraint>, text: &str) -> Error {
+    let reason = format!("the output is not complete after the {max_tokens} tokens allowed");
+    let remedy = "a larger --max-tokens";
+    unfinished(RefusalKind::Truncated, &reason, remedy, constraint, text)
+}
+
+/// A refusal that names the value left open.
+fn unfinished(
+    kind: RefusalKind,
+    reason: &str,
+    remedy: &str,
+    constraint: Option<&Constraint>,
+    text: &str,
+) -> Error {
+    let pointer = constraint.and_then(|constraint| constraint.open_value(text).pointer);
+    let mut refusal = match pointer.as_deref() {
+        None => kind.because(reason),
+        Some("") => kind.because(format!("{reason}; the top-level value is open")),
+        Some(pointer) => kind.because(format!("{reason}; the value at {pointer} is open")),
+    };
+    refusal.pointer = pointer;
+    refusal.removed_by = Some(remedy.into());
+    refusal.into()
+}
