@@ -22,6 +22,10 @@ pub enum WeightError {
         found: String,
         expected: &'static str,
     },
+    #[error("module `{name}` is packed in a way that tenon does not support: {reason}")]
+    UnsupportedPacking { name: String, reason: String },
+    #[error("layer {layer} has biases on its gate or up projection, which tenon does not support")]
+    FeedForwardBias { layer: usize },
     #[error("the weight is {found}, expected {expected}")]
     WrongKind {
         found: Format,

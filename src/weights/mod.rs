@@ -1,17 +1,31 @@
 //! The `Weight` enum and a reader per container. Format quirks end here.
 
+mod architecture;
 mod bytes;
+mod catalog;
+mod checkpoint;
 mod error;
 mod format;
 pub mod gguf;
+mod header;
+mod part;
 pub mod random;
 mod rows;
+pub mod safetensors;
+mod settings;
 mod unpack;
 mod weight;
 
+pub use architecture::Architecture;
 pub use bytes::Bytes;
+pub use catalog::{Catalog, Element, Tensor};
+pub use checkpoint::{Checkpoint, Description};
 pub use error::WeightError;
 use error::{foreign, in_file};
 pub use format::Format;
+pub use header::{
+    Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling, Rotation,
+};
+pub use part::{Name, Part, Tensors};
 pub use unpack::{IQ4_VALUES, MXFP4_VALUES, Unpacked};
 pub use weight::{Block, BlockFormat, Decomposed, Dense, FloatType, Packing, Weight};

@@ -1,0 +1,357 @@
+//! The one decoder that every native architecture is a setting of.
+
+use std::sync::Arc;
+
+use super::{Family, rope};
+use crate::backend::program::{
+    AddNormed, Attention, Buffer, DeltaNet, Expert, Experts, Glu, Linear, Norm, Op, Program, Rope,
+    SharedExpert,
+};
+use crate::weights::{
+    DeltaNetSizes, ExpertSizes, Header, Mixer, Part, Tensors, Weight, WeightError,
+};
+
+type Result<T> = std::result::Result<T, WeightError>;
+
+const RESIDUAL: Buffer = 0;
+
+/// Layers share a buffer where its role and width agree.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Residual,
+    MixerInput,
+    MixerOutput,
+    Activations,
+    /// A sublayer's output, waiting for its norm.
+    Branch,
+}
+
+struct Builder<'a> {
+    header: &'a Header,
+    family: Family,
+    tensors: &'a dyn Tensors,
+    rope: Arc<Rope>,
+    window_rope: Option<Arc<Rope>>,
+    buffers: Vec<(Role, usize)>,
+    layer: usize,
+    ops: Vec<Op>,
+}
+
+pub fn build(
+    header: &Header,
+    family: Family,
+    tensors: &dyn Tensors,
+    context: usize,
+) -> Result<Program> {
+    let table = |rotation| Arc::new(rope::table(rotation, context));
+    let mut builder = Builder {
+        header,
+        family,
+        tensors,
+        rope: table(&header.rotation),
+        window_rope: header.window_rotation.as_ref().map(table),
+        buffers: vec![(Role::Residual, header.hidden)],
+        layer: 0,
+        ops: Vec::new(),
+    };
+    let embedding = builder.matrix(Part::Embedding, header.vocabulary, header.hidden)?;
+    let head = if header.tied_embedding && !builder.has(Part::Head) {
+        embedding.clone()
+    } else {
+        builder.matrix(Part::Head, header.vocabulary, header.hidden)?
+    };
+    let layers = (0..header.layers.len())
+        .map(|layer| builder.layer(layer))
+        .collect::<Result<_>>()?;
+    Ok(Program {
+        widths: builder.buffers.iter().map(|&(_, width)| width).collect(),
+        residual: RESIDUAL,
+        embedding,
+        embedding_scale: if family.scaled_embedding {
+            (header.hidden as f32).sqrt()
+        } else {
+            1.0
+        },
+        layers,
+        head_norm: builder.norm(Part::HeadNorm, header.hidden)?,
+        head,
+    })
+}
+
+impl Builder<'_> {
+    fn layer(&mut self, layer: usize) -> Result<Vec<Op>> {
+        self.layer = layer;
+        let (mixed, output) = match self.header.layers[layer] {
+            Mixer::Attention { window } => (self.attention(window)?, Part::AttentionOutput),
+            Mixer::DeltaNet => {
+                let sizes = self
+                    .header
+                    .delta_net
+                    .expect("a hybrid's header has its sizes");
+                (self.delta_net(sizes)?, Part::DeltaOutput)
+            }
+        };
+        if layer + 1 == self.header.layers.len() {
+            self.ops.push(Op::Narrow(vec![RESIDUAL, mixed]));
+        }
+        self.add_to_residual(mixed, output, Part::AfterMixerNorm)?;
+        match self.header.experts {
+            // A mixture of experts may keep some layers dense.
+            Some(sizes) if self.has(Part::Router) || !self.has(Part::Down) => {
+                self.experts(sizes)?
+            }
+            _ => self.feed_forward()?,
+        }
+        Ok(std::mem::take(&mut self.ops))
+    }
+
+    fn attention(&mut self, window: Option<usize>) -> Result<Buffer> {
+        let &Header {
+            heads,
+            kv_heads,
+            head_size,
+            ..
+        } = self.header;
+        let gated = self.family.gated_attention;
+        let queries = heads * head_size * if gated { 2 } else { 1 };
+        let keys = kv_heads * head_size;
+        let input = if self.family.fused_projections {
+            self.mixer_input(&[(Part::QueryKeyValue, queries + 2 * keys)])?
+        } else {
+            self.mixer_input(&[
+                (Part::Query, queries),
+                (Part::Key, keys),
+                (Part::Value, keys),
+            ])?
+        };
+        let output = self.buffer(Role::MixerOutput, heads * head_size);
+        let head_norm = |part| {
+            self.family
+                .head_norms
+                .then(|| self.norm(part, head_size))
+                .transpose()
+        };
+        let attention = Attention {
+            input,
+            heads,
+            kv_heads,
+            head_size,
+            query_norm: head_norm(Part::QueryNorm)?,
+            key_norm: head_norm(Part::KeyNorm)?,
+            rope: Arc::clone(window.and(self.window_rope.as_ref()).unwrap_or(&self.rope)),
+            scale: self.header.attention_scale,
+            window,
+            gated,
+            output,
+        };
+        self.ops.push(Op::Attention(attention));
+        Ok(output)
+    }
+
+    fn delta_net(&mut self, sizes: DeltaNetSizes) -> Result<Buffer> {
+        let DeltaNetSizes {
+            key_heads,
+            value_heads,
+            key_size,
+            value_size,
+            taps,
+            tiled_heads,
+        } = sizes;
+        let values = value_heads * value_size;
+        let channels = 2 * key_heads * key_size + values;
+        let input = self.mixer_input(&[
+            (Part::DeltaInput, channels),
+            (Part::DeltaGate, values),
+            (Part::DeltaAlpha, value_heads),
+            (Part::DeltaBeta, value_heads),
+        ])?;
+        let output = self.buffer(Role::MixerOutput, values);
+        self.ops.push(Op::DeltaNet(DeltaNet {
+            input,
+            key_heads,
+            value_heads,
+            key_size,
+            value_size,
+            tiled_heads,
+            convolution: self.values(Part::DeltaConvolution, &[channels, taps])?,
+            taps,
+            decay: self.values(Part::DeltaDecay, &[value_heads])?,
+            decay_bias: self.values(Part::DeltaDecayBias, &[value_heads])?,
+            norm: self.norm(Part::DeltaNorm, value_size)?,
+            output,
+        }));
+        Ok(output)
+    }
+
+    fn feed_forward(&mut self) -> Result<()> {
+        let &Header {
+            hidden,
+            feed_forward: width,
+            ..
+        } = self.header;
+        let (gate, up) = if self.family.fused_projections {
+            let both = self.matrix(Part::Up, 2 * width, hidden)?;
+            (both.rows(0..width)?, both.rows(width..2 * width)?)
+        } else {
+            (
+                self.matrix(Part::Gate, width, hidden)?,
+                self.matrix(Part::Up, width, hidden)?,
+            )
+        };
+        for part in [Part::Gate, Part::Up] {
+            if self
+                .bias(
+                    part,
+                    if self.family.fused_projections {
+                        2 * width
+                    } else {
+                        width
+                    },
+                )?
+                .is_some()
+            {
+                return Err(WeightError::FeedForwardBias { layer: self.layer });
+            }
+        }
+        let output = self.buffer(Role::Activations, width);
+        self.ops.push(Op::Glu(Glu {
+            input: RESIDUAL,
+            norm: self.norm(Part::FeedForwardNorm, hidden)?,
+            gate,
+            up,
+            activation: self.family.activation,
+            output,
+        }));
+        self.add_to_residual(output, Part::Down, Part::AfterFeedForwardNorm)
+    }
+
+    fn experts(&mut self, sizes: ExpertSizes) -> Result<()> {
+        let ExpertSizes {
+            count,
+            chosen,
+            width,
+            shared_width,
+            renormalize,
+        } = sizes;
+        let hidden = self.header.hidden;
+        let stack = |part, shape| self.tensors.experts((self.layer, part), count, shape);
+        let gates = stack(Part::ExpertGate, [width, hidden])?;
+        let ups = stack(Part::ExpertUp, [width, hidden])?;
+        let downs = stack(Part::ExpertDown, [hidden, width])?;
+        let experts = gates.into_iter().zip(ups).zip(downs);
+        let shared = |width| {
+            let expert = Expert {
+                gate: self.matrix(Part::SharedGate, width, hidden)?,
+                up: self.matrix(Part::SharedUp, width, hidden)?,
+                down: self.matrix(Part::SharedDown, hidden, width)?,
+            };
+            Ok(SharedExpert {
+                expert,
+                gate: self.values(Part::SharedRouter, &[1, hidden])?,
+            })
+        };
+        let experts = Experts {
+            input: RESIDUAL,
+            norm: self.norm(Part::FeedForwardNorm, hidden)?,
+            router: self.matrix(Part::Router, count, hidden)?,
+            experts: experts
+                .map(|((gate, up), down)| Expert { gate, up, down })
+                .collect(),
+            chosen,
+            renormalize,
+            shared: shared_width.map(shared).transpose()?,
+            output: RESIDUAL,
+        };
+        self.ops.push(Op::Experts(experts));
+        Ok(())
+    }
+
+    /// Projects the normed residual through `parts`, each of so many rows, into one buffer.
+    fn mixer_input(&mut self, parts: &[(Part, usize)]) -> Result<Buffer> {
+        let hidden = self.header.hidden;
+        let mut weights = Vec::new();
+        let mut biases = Vec::new();
+        for &(part, rows) in parts {
+            weights.push(self.matrix(part, rows, hidden)?);
+            let bias = self
+                .tensors
+                .bias((self.layer, part), rows, self.family.attention_biases)?;
+            biases.extend(bias.unwrap_or_else(|| vec![0.0; rows].into()).iter());
+        }
+        let output = self.buffer(Role::MixerInput, biases.len());
+        self.ops.push(Op::Linear(Linear {
+            input: RESIDUAL,
+            norm: Some(self.norm(Part::MixerNorm, hidden)?),
+            weights,
+            bias: biases
+                .iter()
+                .any(|&bias| bias != 0.0)
+                .then(|| biases.into()),
+            output,
+            accumulate: false,
+        }));
+        Ok(output)
+    }
+
+    /// Ends a sublayer: `residual += projection(input)`, through `norm` in families that have one.
+    fn add_to_residual(&mut self, input: Buffer, projection: Part, norm: Part) -> Result<()> {
+        let hidden = self.header.hidden;
+        let normed = self.family.output_norms;
+        let output = if normed {
+            self.buffer(Role::Branch, hidden)
+        } else {
+            RESIDUAL
+        };
+        self.ops.push(Op::Linear(Linear {
+            input,
+            norm: None,
+            weights: vec![self.matrix(projection, hidden, self.buffers[input].1)?],
+            bias: self.bias(projection, hidden)?,
+            output,
+            accumulate: !normed,
+        }));
+        if normed {
+            self.ops.push(Op::AddNormed(AddNormed {
+                input: output,
+                norm: self.norm(norm, hidden)?,
+                output: RESIDUAL,
+            }));
+        }
+        Ok(())
+    }
+
+    fn buffer(&mut self, role: Role, width: usize) -> Buffer {
+        self.buffers
+            .iter()
+            .position(|&buffer| buffer == (role, width))
+            .unwrap_or_else(|| {
+                self.buffers.push((role, width));
+                self.buffers.len() - 1
+            })
+    }
+
+    fn has(&self, part: Part) -> bool {
+        self.tensors.has((self.layer, part))
+    }
+
+    fn matrix(&self, part: Part, rows: usize, columns: usize) -> Result<Weight> {
+        self.tensors.matrix((self.layer, part), [rows, columns])
+    }
+
+    fn values(&self, part: Part, shape: &[usize]) -> Result<Arc<[f32]>> {
+        self.tensors.values((self.layer, part), shape)
+    }
+
+    /// `None` also for the biases of zeros that GPTQ's writers add to every module.
+    fn bias(&self, part: Part, length: usize) -> Result<Option<Arc<[f32]>>> {
+        let bias = self.tensors.bias((self.layer, part), length, false)?;
+        Ok(bias.filter(|bias| bias.iter().any(|&value| value != 0.0)))
+    }
+
+    fn norm(&self, part: Part, width: usize) -> Result<Norm> {
+        Ok(Norm {
+            weight: self.values(part, &[width])?,
+            epsilon: self.header.norm_epsilon,
+        })
+    }
+}

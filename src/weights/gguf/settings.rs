@@ -1,0 +1,225 @@
+//! GGUF metadata to a [`Header`].
+
+use super::Metadata;
+use super::cursor::corrupt;
+use crate::error::Result;
+use crate::weights::header::{MAX_LAYERS, within};
+use crate::weights::settings::Settings;
+use crate::weights::{
+    Architecture, BlockFormat, Catalog, Container, DeltaNetSizes, Element, ExpertSizes, Header,
+    Mixer, RopeScaling, Rotation,
+};
+
+/// The keys under one architecture's prefix.
+struct Keys<'a> {
+    metadata: &'a Metadata,
+    catalog: &'a Catalog,
+    architecture: Architecture,
+}
+
+impl Settings for Keys<'_> {
+    fn describe(&self, key: &str) -> String {
+        format!("metadata `{}`", self.full(key))
+    }
+
+    /// Ollama lists some sizes by layer, with 0 where a layer has no such part.
+    fn optional_size(&self, key: &str) -> Result<Option<usize>> {
+        let sizes = self.metadata.integers(&self.full(key))?;
+        let largest = sizes.into_iter().flatten().max();
+        largest
+            .map(|size| usize::try_from(size).map_err(|_| self.unsupported(key, size, "a size")))
+            .transpose()
+    }
+
+    fn optional_number(&self, key: &str) -> Result<Option<f32>> {
+        self.metadata.float(&self.full(key))
+    }
+}
+
+pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
+    let name = metadata.string("general.architecture")?;
+    let name = name.ok_or_else(|| corrupt("metadata `general.architecture` is missing"))?;
+    let architecture = Architecture::named(name, Container::Gguf)?;
+    let keys = Keys {
+        metadata,
+        catalog,
+        architecture,
+    };
+    let hidden = keys.size("embedding_length")?;
+    let heads = keys.size("attention.head_count")?;
+    let head_size = keys.size_or("attention.key_length", hidden / heads.max(1))?;
+    let layers = keys.layers()?;
+    let context_length = keys.size("context_length")?;
+    let rotation = keys.rotation(head_size, context_length)?;
+    let is_gemma3 = architecture == Architecture::Gemma3;
+    if let Some(cap) = keys
+        .optional_number("final_logit_softcapping")?
+        .filter(|cap| is_gemma3 && *cap != 0.0)
+    {
+        return Err(keys.unsupported("final_logit_softcapping", cap, "none"));
+    }
+    // No key says so, but Gemma 3 27B scales by the width that its heads would have had.
+    let scale_width = if is_gemma3 && layers.len() == 62 {
+        hidden / heads.max(1)
+    } else {
+        head_size
+    };
+    let occurs = |format: &BlockFormat| {
+        catalog
+            .iter()
+            .any(|(_, tensor)| tensor.element == Element::Block(*format))
+    };
+    Ok(Header {
+        architecture,
+        container: Container::Gguf,
+        quantizer: None,
+        block_formats: BlockFormat::ALL.into_iter().filter(occurs).collect(),
+        context_length,
+        vocabulary: catalog.get("token_embd.weight")?.shape[0],
+        hidden,
+        feed_forward: keys.size_or("feed_forward_length", 0)?,
+        layers,
+        heads,
+        kv_heads: keys.size_or("attention.head_count_kv", heads)?,
+        head_size,
+        attention_scale: (scale_width as f32).sqrt().recip(),
+        norm_epsilon: match keys.optional_number("attention.layer_norm_epsilon")? {
+            Some(epsilon) => epsilon,
+            None => keys.number("attention.layer_norm_rms_epsilon")?,
+        },
+        window_rotation: is_gemma3.then_some(Rotation::plain(
+            keys.number_or("rope.freq_base_swa", 1e4)?,
+            rotation.dimensions,
+        )),
+        rotation,
+        tied_embedding: !catalog.contains("output.weight"),
+        experts: keys.experts()?,
+        delta_net: architecture
+            .is_hybrid()
+            .then(|| keys.delta_net())
+            .transpose()?,
+    })
+}
+
+impl Keys<'_> {
+    fn full(&self, key: &str) -> String {
+        format!("{}.{key}", self.architecture)
+    }
+
+    fn layers(&self) -> Result<Vec<Mixer>> {
+        let count = self
+            .size("block_count")?
+            .saturating_sub(self.size_or("nextn_predict_layers", 0)?);
+        within("the number of layers", count, MAX_LAYERS)?;
+        let window = self
+            .optional_size("attention.sliding_window")?
+            .filter(|&window| window > 0);
+        let sliding = Mixer::Attention { window };
+        let pattern = self
+            .metadata
+            .integers(&self.full("attention.sliding_window_pattern"))?;
+        Ok(match (self.architecture, pattern.as_deref()) {
+            (hybrid, _) if hybrid.is_hybrid() => Mixer::DeltaNet
+                .between_full_layers(self.size_or("full_attention_interval", 4)?, count),
+            (_, Some(&[period])) => sliding.between_full_layers(period as usize, count),
+            (_, Some(slides)) if slides.len() == count => slides
+                .iter()
+                .map(|&slides| if slides == 0 { Mixer::FULL } else { sliding })
+                .collect(),
+            (Architecture::Gemma2, _) => sliding.between_full_layers(2, count),
+            (Architecture::Gemma3, _) => sliding.between_full_layers(6, count),
+            _ => vec![sliding; count],
+        })
+    }
+
+    fn rotation(&self, head_size: usize, context_length: usize) -> Result<Rotation> {
+        let base = match self.architecture {
+            Architecture::Gemma3 => self.number("rope.freq_base")?,
+            _ => self.number_or("rope.freq_base", 1e4)?,
+        };
+        let mut rotation = Rotation::plain(base, self.size_or("rope.dimension_count", head_size)?);
+        rotation.interleaved =
+            matches!(self.architecture, Architecture::Llama | Architecture::Glm4);
+        rotation.magnitude = self.number_or("rope.scaling.attn_factor", 1.0)?;
+        let original = self.size_or("rope.scaling.original_context_length", context_length)?;
+        let factor = self.number_or(
+            "rope.scaling.factor",
+            self.number_or("rope.scale_linear", 0.0)?,
+        )?;
+        let divisors = |name| {
+            Ok::<_, crate::error::Error>(
+                self.catalog
+                    .weight(name, &[rotation.dimensions.max(2) / 2])?
+                    .to_f32(),
+            )
+        };
+        rotation.scaling = match self.metadata.string(&self.full("rope.scaling.type"))? {
+            None | Some("none" | "longrope")
+                if self.catalog.contains("rope_factors_long.weight") =>
+            {
+                RopeScaling::LongRope {
+                    original,
+                    short: divisors("rope_factors_short.weight")?,
+                    long: divisors("rope_factors_long.weight")?,
+                }
+            }
+            None | Some("none") if self.catalog.contains("rope_freqs.weight") => {
+                RopeScaling::Divisors(divisors("rope_freqs.weight")?)
+            }
+            None | Some("linear") if factor != 0.0 => RopeScaling::Linear { factor },
+            None | Some("none" | "linear") => RopeScaling::None,
+            Some("yarn") => {
+                rotation.magnitude *= self.number_or(
+                    "rope.scaling.yarn_attn_factor",
+                    Rotation::yarn_magnitude(factor),
+                )?;
+                RopeScaling::Yarn {
+                    factor,
+                    original,
+                    fast: self.number_or("rope.scaling.yarn_beta_fast", 32.0)?,
+                    slow: self.number_or("rope.scaling.yarn_beta_slow", 1.0)?,
+                }
+            }
+            Some(other) => {
+                return Err(self.unsupported(
+                    "rope.scaling.type",
+                    other,
+                    "none, linear, yarn or longrope",
+                ));
+            }
+        };
+        Ok(rotation)
+    }
+
+    fn experts(&self) -> Result<Option<ExpertSizes>> {
+        if !self.architecture.has_experts() {
+            return match self.size_or("expert_count", 0)? {
+                0 => Ok(None),
+                count => Err(self.unsupported("expert_count", count, "none in this architecture")),
+            };
+        }
+        Ok(Some(ExpertSizes {
+            count: self.size("expert_count")?,
+            chosen: self.size("expert_used_count")?,
+            width: self.size("expert_feed_forward_length")?,
+            shared_width: self
+                .architecture
+                .is_hybrid()
+                .then(|| self.size("expert_shared_feed_forward_length"))
+                .transpose()?,
+            renormalize: true,
+        }))
+    }
+
+    fn delta_net(&self) -> Result<DeltaNetSizes> {
+        let value_heads = self.size("ssm.time_step_rank")?;
+        Ok(DeltaNetSizes {
+            key_heads: self.size("ssm.group_count")?,
+            value_heads,
+            key_size: self.size("ssm.state_size")?,
+            value_size: self.size("ssm.inner_size")? / value_heads.max(1),
+            taps: self.size("ssm.conv_kernel")?,
+            tiled_heads: true,
+        })
+    }
+}

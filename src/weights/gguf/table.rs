@@ -1,0 +1,94 @@
+//! A GGUF file's table of tensors.
+
+use super::Metadata;
+use super::cursor::{Cursor, corrupt};
+use crate::error::Result;
+use crate::weights::{BlockFormat, Catalog, Element, FloatType, Tensor};
+
+pub fn read(metadata: &Metadata, catalog: &mut Catalog) -> Result<()> {
+    let file = &metadata.file;
+    let mut cursor = Cursor::new(file, metadata.end);
+    let mut entries = Vec::new();
+    for _ in 0..metadata.tensor_count {
+        let name = cursor.name()?;
+        let rank = cursor.u32()?;
+        if !(1..=5).contains(&rank) {
+            return Err(corrupt(format!(
+                "tensor `{name}` has {rank} dimensions, expected 1 to 5"
+            )));
+        }
+        let sizes = (0..rank).map(|_| cursor.count("values along one side of a tensor", 1 << 31));
+        let mut shape = sizes.collect::<Result<Vec<_>>>()?;
+        shape.reverse();
+        entries.push((name, shape, element(name, cursor.u32()?)?, cursor.u64()?));
+    }
+    let alignment = metadata.integer("general.alignment")?.unwrap_or(32);
+    if !(1..=1 << 24).contains(&alignment) {
+        return Err(corrupt(format!(
+            "`general.alignment` is {alignment}, expected a size such as 32"
+        )));
+    }
+    let data_start = cursor.position.next_multiple_of(alignment as usize);
+    for (name, shape, (element, block_weights, block_bytes), offset) in entries {
+        if shape.contains(&0) || !shape[shape.len() - 1].is_multiple_of(block_weights) {
+            return Err(corrupt(format!(
+                "tensor `{name}` has shape {shape:?}, whose rows are not whole {element} blocks"
+            )));
+        }
+        let weights = shape
+            .iter()
+            .fold(1, |product: usize, &size| product.saturating_mul(size));
+        let start = data_start.saturating_add(offset as usize);
+        let end = start.saturating_add((weights / block_weights).saturating_mul(block_bytes));
+        let data = file.slice(start..end).ok_or_else(|| {
+            corrupt(format!(
+                "the file is cut off or corrupt: it has {} bytes, but tensor `{name}` ends at byte {end}; download it again",
+                file.len()
+            ))
+        })?;
+        catalog.insert(
+            name.to_owned(),
+            Tensor {
+                element,
+                shape,
+                data,
+            },
+        )?;
+    }
+    Ok(())
+}
+
+/// The type with ggml's `id`, and the weights and bytes in one of its blocks.
+fn element(tensor: &str, id: u32) -> Result<(Element, usize, usize)> {
+    let float = |float: FloatType| Ok((Element::Float(float), 1, float.bytes()));
+    match id {
+        0 => return float(FloatType::F32),
+        1 => return float(FloatType::F16),
+        30 => return float(FloatType::Bf16),
+        _ => {}
+    }
+    let name = TYPE_NAMES
+        .iter()
+        .find(|(known, _)| *known == id)
+        .map(|(_, name)| *name);
+    if let Some(format) = BlockFormat::ALL
+        .into_iter()
+        .find(|format| Some(format.name()) == name)
+    {
+        return Ok((Element::Block(format), format.weights(), format.bytes()));
+    }
+    Err(corrupt(format!(
+        "tensor `{tensor}` has weight type {}, which tenon does not read; use a file of F32, F16, BF16, {}",
+        name.map_or_else(|| format!("number {id}"), str::to_owned),
+        BlockFormat::ALL.map(BlockFormat::name).join(", ")
+    )))
+}
+
+#[rustfmt::skip]
+const TYPE_NAMES: &[(u32, &str)] = &[
+    (2, "Q4_0"), (3, "Q4_1"), (6, "Q5_0"), (7, "Q5_1"), (8, "Q8_0"), (9, "Q8_1"), (10, "Q2_K"),
+    (11, "Q3_K"), (12, "Q4_K"), (13, "Q5_K"), (14, "Q6_K"), (15, "Q8_K"), (16, "IQ2_XXS"),
+    (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"),
+    (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (29, "IQ1_M"),
+    (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"), (41, "Q1_0"),
+];

@@ -1,0 +1,81 @@
+//! An object of `config.json`, with typed look-ups.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytes;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::{ErrorKind, Result};
+use crate::weights::settings::Settings;
+
+/// MLX lists a setting for each module, which makes a few hundred kilobytes.
+const MAX_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config(pub Map<String, Value>);
+
+impl Config {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut text = Vec::new();
+        File::open(path)
+            .and_then(|file| {
+                DecodeReaderBytes::new(file)
+                    .take(MAX_BYTES)
+                    .read_to_end(&mut text)
+            })
+            .map_err(|error| {
+                ErrorKind::IoError.because(format!("cannot read {}: {error}", path.display()))
+            })?;
+        serde_json::from_slice(&text).map(Self).map_err(|error| {
+            ErrorKind::InvalidModelFile.because(format!(
+                "{} is not a JSON object of at most {MAX_BYTES} bytes: {error}",
+                path.display()
+            ))
+        })
+    }
+
+    /// `None` for null too.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let Some(value) = self.0.get(key) else {
+            return Ok(None);
+        };
+        serde_json::from_value(value.clone()).map_err(|error| {
+            ErrorKind::InvalidModelFile.because(format!(
+                "{} cannot be {value:.80}: {error}",
+                self.describe(key)
+            ))
+        })
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<String>> {
+        self.get(key)
+    }
+
+    pub fn object(&self, key: &str) -> Result<Option<Self>> {
+        Ok(self.get(key)?.map(Self))
+    }
+
+    /// Takes from `defaults` the keys that are absent here.
+    pub fn fill_from(&mut self, defaults: &Value) {
+        for (key, value) in defaults.as_object().into_iter().flatten() {
+            self.0.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+}
+
+impl Settings for Config {
+    fn describe(&self, key: &str) -> String {
+        format!("`{key}` in config.json")
+    }
+
+    fn optional_size(&self, key: &str) -> Result<Option<usize>> {
+        self.get(key)
+    }
+
+    fn optional_number(&self, key: &str) -> Result<Option<f32>> {
+        self.get(key)
+    }
+}

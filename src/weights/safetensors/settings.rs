@@ -1,0 +1,252 @@
+//! `config.json` to a [`Header`].
+
+use serde_json::{Value, json};
+
+use super::Config;
+use crate::error::Result;
+use crate::weights::header::{MAX_LAYERS, within};
+use crate::weights::settings::Settings;
+use crate::weights::{
+    Architecture, Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling,
+    Rotation,
+};
+
+pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
+    let model_type = file
+        .text("model_type")?
+        .ok_or_else(|| file.missing("model_type"))?;
+    let architecture = Architecture::named(&model_type, Container::Safetensors)?;
+    let mut config = file.object("text_config")?.unwrap_or_else(|| file.clone());
+    config.fill_from(&defaults(architecture));
+    refuse_variants(&config, architecture)?;
+    let hidden = config.size("hidden_size")?;
+    let heads = config.size("num_attention_heads")?;
+    let head_size = config.size_or("head_dim", hidden / heads.max(1))?;
+    let context_length = config.size("max_position_embeddings")?;
+    let rope = config
+        .object("rope_parameters")?
+        .or(config.object("rope_scaling")?)
+        .unwrap_or_default();
+    let rotate = |rope| rotation(&config, rope, head_size, context_length);
+    let window_rotation = match rope.object("sliding_attention")? {
+        Some(rope) => Some(rotate(rope)?),
+        None => config
+            .optional_number("rope_local_base_freq")?
+            .map(|base| Rotation::plain(base, head_size)),
+    };
+    let tied = config
+        .get("tie_word_embeddings")?
+        .or(file.get("tie_word_embeddings")?);
+    let epsilon = config
+        .optional_number("layer_norm_eps")?
+        .or(config.optional_number("norm_epsilon")?);
+    Ok(Header {
+        architecture,
+        container: Container::Safetensors,
+        quantizer,
+        block_formats: Vec::new(),
+        context_length,
+        vocabulary: config.size("vocab_size")?,
+        hidden,
+        feed_forward: config.size_or("intermediate_size", 0)?,
+        layers: layers(&config, architecture)?,
+        heads,
+        kv_heads: config.size_or("num_key_value_heads", heads)?,
+        head_size,
+        attention_scale: config
+            .number_or("query_pre_attn_scalar", head_size as f32)?
+            .sqrt()
+            .recip(),
+        norm_epsilon: config.number_or("rms_norm_eps", epsilon.unwrap_or(1e-6))?,
+        rotation: rotate(rope.object("full_attention")?.unwrap_or(rope))?,
+        window_rotation,
+        tied_embedding: tied
+            .unwrap_or(architecture.is_gemma() || architecture == Architecture::Starcoder2),
+        experts: architecture
+            .has_experts()
+            .then(|| experts(&config, architecture))
+            .transpose()?,
+        delta_net: architecture
+            .is_hybrid()
+            .then(|| delta_net(&config))
+            .transpose()?,
+    })
+}
+
+/// What transformers assumes, for the keys that published files leave out.
+fn defaults(architecture: Architecture) -> Value {
+    match architecture {
+        Architecture::Gemma3 => json!({
+            "vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+            "max_position_embeddings": 131_072, "query_pre_attn_scalar": 256, "rope_theta": 1e6,
+            "rope_local_base_freq": 1e4, "sliding_window": 4096, "sliding_window_pattern": 6,
+        }),
+        Architecture::Gemma2 => json!({"sliding_window_pattern": 2}),
+        Architecture::Qwen2 | Architecture::Qwen3 => {
+            json!({"use_sliding_window": false, "max_window_layers": 28})
+        }
+        Architecture::Qwen3Moe => json!({"use_sliding_window": false}),
+        Architecture::Qwen35 | Architecture::Qwen35Moe => {
+            json!({"partial_rotary_factor": 0.25, "full_attention_interval": 4})
+        }
+        Architecture::Phi3 => json!({"rms_norm_eps": 1e-5}),
+        _ => Value::Null,
+    }
+}
+
+fn refuse_variants(config: &Config, architecture: Architecture) -> Result<()> {
+    let (key, expected) = match architecture {
+        Architecture::Gemma3 => ("hidden_activation", "gelu_pytorch_tanh"),
+        // Only candle runs these, and it reads the key itself.
+        Architecture::Gemma2 | Architecture::Phi2 | Architecture::Starcoder2 => return Ok(()),
+        _ => ("hidden_act", "silu"),
+    };
+    if let Some(found) = config.text(key)?.filter(|found| found != expected) {
+        return Err(config.unsupported(key, found, expected));
+    }
+    for key in [
+        "mlp_bias",
+        "final_logit_softcapping",
+        "attn_logit_softcapping",
+        "use_bidirectional_attention",
+    ] {
+        if let Some(found) = config.get::<Value>(key)?.filter(|found| *found != false) {
+            return Err(config.unsupported(key, found, "none"));
+        }
+    }
+    Ok(())
+}
+
+fn layers(config: &Config, architecture: Architecture) -> Result<Vec<Mixer>> {
+    let count = config.size("num_hidden_layers")?;
+    within("the number of layers", count, MAX_LAYERS)?;
+    let slides = config.get("use_sliding_window")?.unwrap_or(true);
+    let sliding = Mixer::Attention {
+        window: config
+            .optional_size("sliding_window")?
+            .filter(|&window| slides && window > 0),
+    };
+    if let Some(types) = config.get::<Vec<String>>("layer_types")? {
+        if types.len() != count {
+            return Err(config.unsupported(
+                "layer_types",
+                format!("a list of {}", types.len()),
+                "one for each layer",
+            ));
+        }
+        let mixer = |name: &String| match name.as_str() {
+            "full_attention" => Ok(Mixer::FULL),
+            "sliding_attention" => Ok(sliding),
+            "linear_attention" if architecture.is_hybrid() => Ok(Mixer::DeltaNet),
+            other => {
+                Err(config.unsupported("layer_types", other, "full_attention or sliding_attention"))
+            }
+        };
+        return types.iter().map(mixer).collect();
+    }
+    let mut layers = vec![sliding; count];
+    match architecture {
+        hybrid if hybrid.is_hybrid() => {
+            layers =
+                Mixer::DeltaNet.between_full_layers(config.size("full_attention_interval")?, count)
+        }
+        gemma if gemma.is_gemma() => {
+            layers = sliding.between_full_layers(config.size("sliding_window_pattern")?, count)
+        }
+        Architecture::Qwen2 | Architecture::Qwen3 => {
+            layers[..config.size("max_window_layers")?.min(count)].fill(Mixer::FULL)
+        }
+        _ => {}
+    }
+    Ok(layers)
+}
+
+/// transformers 5 keeps every setting in `rope`; earlier versions keep some beside it.
+fn rotation(
+    config: &Config,
+    rope: Config,
+    head_size: usize,
+    context_length: usize,
+) -> Result<Rotation> {
+    let base = rope.number_or("rope_theta", config.number_or("rope_theta", 1e4)?)?;
+    let share = rope.number_or(
+        "partial_rotary_factor",
+        config.number_or("partial_rotary_factor", 1.0)?,
+    )?;
+    let mut rotation = Rotation::plain(base, (head_size as f32 * share) as usize);
+    let original_key = "original_max_position_embeddings";
+    let original = config.size_or(original_key, rope.size_or(original_key, context_length)?)?;
+    let factor = rope.number_or("factor", context_length as f32 / original as f32)?;
+    let list = |key| rope.get::<Vec<f32>>(key)?.ok_or_else(|| rope.missing(key));
+    rotation.scaling = match rope.text("rope_type")?.or(rope.text("type")?).as_deref() {
+        None | Some("default") => RopeScaling::None,
+        Some("linear") => RopeScaling::Linear {
+            factor: rope.number("factor")?,
+        },
+        Some("llama3") => RopeScaling::Llama3 {
+            factor,
+            original,
+            low: rope.number("low_freq_factor")?,
+            high: rope.number("high_freq_factor")?,
+        },
+        Some("yarn") => {
+            for key in ["mscale", "mscale_all_dim", "truncate"] {
+                if let Some(found) = rope.get::<Value>(key)?.filter(|found| *found != true) {
+                    return Err(rope.unsupported(key, found, "plain YaRN"));
+                }
+            }
+            rotation.magnitude =
+                rope.number_or("attention_factor", Rotation::yarn_magnitude(factor))?;
+            RopeScaling::Yarn {
+                factor,
+                original,
+                fast: rope.number_or("beta_fast", 32.0)?,
+                slow: rope.number_or("beta_slow", 1.0)?,
+            }
+        }
+        Some("longrope" | "su") => {
+            let magnitude = (1.0 + factor.max(1.0).ln() / (original as f32).ln()).sqrt();
+            rotation.magnitude = rope.number_or("attention_factor", magnitude)?;
+            RopeScaling::LongRope {
+                original,
+                short: list("short_factor")?,
+                long: list("long_factor")?,
+            }
+        }
+        Some(other) => {
+            return Err(rope.unsupported(
+                "rope_type",
+                other,
+                "a RoPE scaling of default, linear, llama3, yarn or longrope",
+            ));
+        }
+    };
+    Ok(rotation)
+}
+
+fn experts(config: &Config, architecture: Architecture) -> Result<ExpertSizes> {
+    let hybrid = architecture.is_hybrid();
+    Ok(ExpertSizes {
+        count: match config.optional_size("num_local_experts")? {
+            Some(count) => count,
+            None => config.size("num_experts")?,
+        },
+        chosen: config.size("num_experts_per_tok")?,
+        width: config.size("moe_intermediate_size")?,
+        shared_width: hybrid
+            .then(|| config.size("shared_expert_intermediate_size"))
+            .transpose()?,
+        renormalize: hybrid || config.get("norm_topk_prob")?.unwrap_or(false),
+    })
+}
+
+fn delta_net(config: &Config) -> Result<DeltaNetSizes> {
+    Ok(DeltaNetSizes {
+        key_heads: config.size("linear_num_key_heads")?,
+        value_heads: config.size("linear_num_value_heads")?,
+        key_size: config.size("linear_key_head_dim")?,
+        value_size: config.size("linear_value_head_dim")?,
+        taps: config.size("linear_conv_kernel_dim")?,
+        tiled_heads: false,
+    })
+}
