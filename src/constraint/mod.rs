@@ -1,14 +1,38 @@
 //! Schemas, grammars, regexes and choices as matchers; the final validation.
 
+mod checked;
+mod compiler;
+mod earley;
+mod gbnf;
+mod index;
+mod language;
+mod lark;
+mod limits;
+mod masks;
 mod matcher;
+mod prepared;
+mod prompt;
+mod rules;
+mod schema;
 mod spec;
+mod think;
+mod vocabulary;
 
 use std::sync::Arc;
 
+pub use compiler::Compiler;
 pub use matcher::Matcher;
+pub use prepared::Position;
 pub use spec::Spec;
+pub use think::{Thinking, reasoning};
 
-use crate::error::Result;
+use crate::error::{RefusalKind, Result};
+use checked::Checked;
+use earley::Earley;
+use index::{Indexed, RegexIndex};
+use prepared::{Prepared, Source};
+use schema::Keys;
+use vocabulary::Vocabulary;
 
 /// What a constraint asks of the path that runs it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,44 +44,33 @@ pub struct Needs {
 }
 
 /// Compiles `spec` with no model, and refuses what cannot be enforced.
-pub fn analyze(_spec: &Spec) -> Result<Needs> {
-    todo!()
+pub fn analyze(spec: &Spec) -> Result<Needs> {
+    spec.fingerprint()?;
+    Ok(Prepared::new(spec, Keys::Listed)?.needs)
 }
 
-/// Compiles constraints for one vocabulary, and keeps the latest. `Send + Sync`.
-pub struct Compiler {}
+/// Says with no model whether decoding could produce a text, if objects were as open as their
+/// schemas say. It never asks the final validator.
+pub struct Checker(Prepared);
 
-impl Compiler {
-    // pub fn new(tokenizer: Arc<Tokenizer>, end_tokens: &[u32]) -> Result<Self>
-
-    pub fn compile(&self, _spec: &Spec) -> Result<Arc<Constraint>> {
-        todo!()
+impl Checker {
+    pub fn new(spec: &Spec) -> Result<Self> {
+        spec.fingerprint()?;
+        Prepared::new(spec, Keys::Any).map(Self)
     }
 
-    /// A matcher that allows a free thought, closes it, and then hands over to `answer`.
-    pub fn think(
-        &self,
-        _thinking: Thinking,
-        _answer: Option<Box<dyn Matcher>>,
-    ) -> Box<dyn Matcher> {
-        todo!()
+    /// Where `text` leaves the constraint, if it does; its end if it stops short.
+    pub fn departure(&self, text: &str) -> Result<Option<Position>> {
+        let offset = self.0.departure(text)?;
+        Ok(offset.map(|offset| Position::of(text, offset)))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Thinking {
-    /// Whether the prompt already ends inside `<think>`.
-    pub opened: bool,
-    /// The most tokens that the thought may take.
-    pub budget: usize,
+pub struct Constraint {
+    prepared: Prepared,
+    index: Option<Arc<RegexIndex>>,
+    vocabulary: Arc<Vocabulary>,
 }
-
-/// The thought in the text of the tokens before `Matcher::answer_start`, without its tags.
-pub fn reasoning(_thought: &str) -> &str {
-    todo!()
-}
-
-pub struct Constraint {}
 
 /// What the independent validator found in a valid result.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,7 +81,7 @@ pub struct Verdict {
     pub clipped: Vec<String>,
 }
 
-/// The innermost value that a partial output leaves open.
+/// A value that a partial output leaves open.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OpenValue {
     /// Its JSON pointer, in a schema run.
@@ -79,29 +92,65 @@ pub struct OpenValue {
 
 impl Constraint {
     pub fn needs(&self) -> &Needs {
-        todo!()
+        &self.prepared.needs
     }
 
     /// The options of a choice, which the engine scores by itself.
     pub fn choices(&self) -> Option<&[String]> {
-        todo!()
+        match &self.prepared.source {
+            Source::Choice(options) => Some(options),
+            _ => None,
+        }
+    }
+
+    fn schema(&self) -> Option<&schema::Schema> {
+        match &self.prepared.source {
+            Source::Schema(schema) => Some(schema),
+            _ => None,
+        }
     }
 
     pub fn start(&self) -> Box<dyn Matcher> {
-        todo!()
+        if let Some(index) = &self.index {
+            return Box::new(Indexed::new(index.clone()));
+        }
+        let schema = self.schema();
+        let grammar = Earley::new(&self.prepared.rules, self.vocabulary.clone(), schema.is_some());
+        match schema.and_then(|schema| schema.checks.clone()) {
+            Some(checks) => Box::new(Checked::new(grammar, checks, self.needs().rewind.is_some())),
+            None => Box::new(grammar),
+        }
     }
 
     /// Pieces of text, in the output's layout, that the result is likely to hold.
     pub fn literals(&self) -> &[String] {
-        todo!()
+        self.schema().map_or(&[], |schema| &schema.literals)
     }
 
     /// Validates a finished output independently of the matcher; fails as `SchemaViolation`.
-    pub fn verdict(&self, _text: &str) -> Result<Verdict> {
-        todo!()
+    /// A grammar has no second implementation, so its text is parsed anew.
+    pub fn verdict(&self, text: &str) -> Result<Verdict> {
+        let is_valid = match &self.prepared.source {
+            Source::Schema(schema) => return schema.verdict(text),
+            Source::Grammar => self.prepared.departure(text)?.is_none(),
+            Source::Regex(_, whole) => whole.is_match(text),
+            Source::Choice(options) => options.iter().any(|option| option == text),
+        };
+        let reason = "the output does not fit the constraint";
+        match is_valid {
+            true => Ok(Verdict::default()),
+            false => Err(RefusalKind::SchemaViolation.because(reason).into()),
+        }
     }
 
-    pub fn open_value(&self, _text: &str) -> OpenValue {
-        todo!()
+    /// The innermost open value that holds the last `tail` bytes of a partial output.
+    pub fn open_value(&self, text: &str, tail: usize) -> OpenValue {
+        match self.schema() {
+            Some(schema) => schema.open_value(text.as_bytes(), text.len().saturating_sub(tail)),
+            None => OpenValue {
+                pointer: None,
+                bounded: self.prepared.is_bounded,
+            },
+        }
     }
 }

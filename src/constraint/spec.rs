@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::limits::{MAX_BYTES, too_large};
 use crate::error::{RefusalKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,15 +23,27 @@ pub enum Spec {
 impl Spec {
     /// Reads a JSON Schema, or an OpenAI envelope that holds one.
     pub fn parse_schema(text: &str, folder: Option<PathBuf>) -> Result<Self> {
+        // Indentation can make a file several times as large as its JSON.
+        if text.len() > 4 * MAX_BYTES {
+            return Err(too_large());
+        }
         let schema = serde_json::from_str(text).map_err(|error| {
             RefusalKind::SchemaInvalid.because(format!("the schema is not JSON: {error}"))
         })?;
         Ok(Self::JsonSchema { schema, folder })
     }
 
-    /// The text that shows the schema or the choices to the model, fullest first. Use the first
-    /// that fits. Empty for a grammar or regex.
-    pub fn prompts(&self) -> Vec<String> {
-        todo!()
+    /// Equal only for specs that compile alike. Unlike `==`, it sees the order of a schema's keys.
+    pub(super) fn fingerprint(&self) -> Result<String> {
+        let text = match self {
+            Self::JsonSchema { schema, folder } => format!("schema {folder:?} {schema}"),
+            Self::Grammar(source) => format!("grammar {source}"),
+            Self::Regex(source) => format!("regex {source}"),
+            Self::Choice(options) => format!("choice {options:?}"),
+        };
+        if text.len() > MAX_BYTES {
+            return Err(too_large());
+        }
+        Ok(text)
     }
 }

@@ -1,0 +1,136 @@
+//! The matcher of any rules, on llguidance's Earley parser.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use llguidance::earley::Parser;
+
+use super::Matcher;
+use super::masks::{Search, StringMasks};
+use super::rules::Rules;
+use super::schema::Inside;
+use super::vocabulary::Vocabulary;
+use crate::backend::Allowed;
+use crate::error::{Error, RefusalKind, Result};
+
+pub fn rejected(token: u32) -> Error {
+    let reason = format!("token {token} is not allowed here");
+    RefusalKind::ConstraintRejected.because(reason).into()
+}
+
+/// Fails if the parser has run into one of its limits.
+pub fn check_limits(parser: &Parser) -> Result<()> {
+    parser.get_error().map_or(Ok(()), |error| Err(too_hard(error.message())))
+}
+
+fn too_hard(error: impl Display) -> Error {
+    let reason = format!("the constraint is too costly to follow: {error}");
+    RefusalKind::SchemaUnsupported.because(reason).into()
+}
+
+pub struct Earley {
+    parser: Parser,
+    pub vocabulary: Arc<Vocabulary>,
+    /// Present if the text is JSON.
+    string_masks: Option<Arc<StringMasks>>,
+    /// For each token consumed: its length, and where it left the text.
+    consumed: Vec<(usize, Inside)>,
+    forced: Option<Vec<u32>>,
+}
+
+impl Earley {
+    pub fn new(rules: &Rules, vocabulary: Arc<Vocabulary>, is_json: bool) -> Self {
+        let (parser, string_masks) = rules.start();
+        Self {
+            parser,
+            vocabulary,
+            string_masks: is_json.then_some(string_masks),
+            consumed: Vec::new(),
+            forced: None,
+        }
+    }
+
+    pub fn forced_text(&mut self) -> &[u8] {
+        self.parser.force_bytes()
+    }
+
+    fn inside(&self) -> Inside {
+        (self.consumed.last()).map_or(Inside::Nothing, |&(_, inside)| inside)
+    }
+
+    fn may_end(&mut self) -> bool {
+        self.forced_text().is_empty() && self.parser.is_accepting()
+    }
+}
+
+impl Matcher for Earley {
+    fn allowed(&mut self) -> Result<Option<Allowed>> {
+        if let Some(&first) = self.forced()?.first() {
+            return Ok(Some(Allowed::Few(Arc::new([first]))));
+        }
+        let in_string = self.inside() != Inside::Nothing;
+        let search = Search {
+            tries: self.vocabulary.tries(),
+            known: self.string_masks.as_deref().filter(|_| in_string),
+        };
+        let forced = self.parser.currently_forced_bytes().to_vec();
+        let mask = self.parser.compute_bias(&search, &forced);
+        check_limits(&self.parser)?;
+        let may_end = self.may_end();
+        Ok(self.vocabulary.allowed(mask, may_end))
+    }
+
+    fn forced(&mut self) -> Result<Vec<u32>> {
+        if self.forced.is_none() {
+            let text = self.forced_text().to_vec();
+            let trie = &self.vocabulary.tries().all;
+            let can_grow = |tail: &[u8]| {
+                (self.parser).with_recognizer(|parser| trie.has_valid_extensions(parser, tail))
+            };
+            self.forced = Some(match text.is_empty() {
+                true => Vec::new(),
+                false => self.vocabulary.split(&text, can_grow),
+            });
+            check_limits(&self.parser)?;
+        }
+        Ok(self.forced.clone().unwrap_or_default())
+    }
+
+    fn consume(&mut self, token: u32) -> Result<()> {
+        let text = self.vocabulary.text(token);
+        if text.is_empty() || self.parser.apply_token(text, 0).is_err() {
+            check_limits(&self.parser)?;
+            return Err(rejected(token));
+        }
+        let inside = text.iter().copied().fold(self.inside(), Inside::after);
+        self.consumed.push((text.len(), inside));
+        self.forced = None;
+        Ok(())
+    }
+
+    fn rollback(&mut self, tokens: usize) -> Result<()> {
+        if tokens > 0 {
+            let dropped = self.consumed.drain(self.consumed.len() - tokens..);
+            let bytes = dropped.map(|(length, _)| length).sum();
+            self.parser.rollback(bytes).map_err(too_hard)?;
+            // That cache is keyed on the row's number, which another text may now reach.
+            self.parser.invalidate_bias_cache();
+            self.forced = None;
+        }
+        Ok(())
+    }
+
+    fn is_complete(&mut self) -> bool {
+        self.may_end() && !can_go_on(&mut self.parser)
+    }
+}
+
+pub fn can_go_on(parser: &mut Parser) -> bool {
+    use toktrie::Recognizer;
+    parser.with_recognizer(|parser| {
+        parser.trie_started("can_go_on");
+        let found = (0..0xFF).any(|byte| parser.byte_allowed(byte));
+        parser.trie_finished();
+        found
+    })
+}

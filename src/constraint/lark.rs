@@ -1,0 +1,62 @@
+//! Lark grammars, as llguidance reads them.
+
+use llguidance::api::{GrammarInit, TopLevelGrammar};
+use llguidance::earley::{CGrammar, CSymIdx};
+use rustc_hash::FxHashSet;
+
+use super::rules::{Rules, does_not_compile};
+use crate::error::{RefusalKind, Result};
+
+pub fn compile(source: &str) -> Result<Rules> {
+    let grammar = TopLevelGrammar::from_lark(source.to_owned());
+    let rules = Rules::compile(GrammarInit::Serialized(grammar))?;
+    let lexer = rules.grammar.lexer_spec();
+    if lexer.special_token_rx.is_some() {
+        return Err(does_not_compile("a grammar matches text, and cannot name tokens"));
+    }
+    if !lexer.can_rollback() || lexer.has_temperature {
+        let reason = "`stop=`, `max_tokens=` and `temperature=` cannot be enforced";
+        return Err(does_not_compile(reason));
+    }
+    match endless_rule(&rules.grammar, source) {
+        Some(reason) => Err(RefusalKind::SchemaInvalid.because(reason).into()),
+        None => Ok(rules),
+    }
+}
+
+/// Describes a reachable rule that no finite text satisfies.
+fn endless_rule(grammar: &CGrammar, source: &str) -> Option<String> {
+    let bodies = |symbol: CSymIdx| {
+        (grammar.rules_of(symbol).iter()).map(|&rule| grammar.rule_rhs(rule).0)
+    };
+    let mut reached = vec![grammar.start()];
+    let mut endless = FxHashSet::from_iter(reached.clone());
+    let mut next = 0;
+    while let Some(&symbol) = reached.get(next) {
+        reached.extend(bodies(symbol).flatten().filter(|&&inner| endless.insert(inner)));
+        next += 1;
+    }
+    loop {
+        let before = endless.len();
+        for &symbol in reached.iter().rev() {
+            let data = grammar.sym_data(symbol);
+            let is_empty = data.is_nullable || !data.cond_nullable.is_empty();
+            let ends = |body: &[CSymIdx]| !body.iter().any(|inner| endless.contains(inner));
+            if data.lexeme.is_some() || is_empty || bodies(symbol).any(ends) {
+                endless.remove(&symbol);
+            }
+        }
+        if endless.len() == before {
+            break;
+        }
+    }
+    reached.retain(|symbol| endless.contains(symbol));
+    let defined = reached.iter().rev().find_map(|&symbol| {
+        let name = grammar.sym_name(symbol);
+        let defines = |line: &str| line.split(':').next().map(str::trim) == Some(name);
+        let line = source.lines().position(defines)? + 1;
+        Some(format!("no finite text satisfies `{name}` (at line {line}, column 1)"))
+    });
+    let unnamed = || "no finite text satisfies a rule that `start` uses".to_owned();
+    (!reached.is_empty()).then(|| defined.unwrap_or_else(unnamed))
+}

@@ -1,0 +1,38 @@
+//! The limits on a constraint's size, nesting and compile work.
+
+use crate::error::{Error, RefusalKind, Result};
+
+/// Of a schema's JSON, a grammar, a regex, or all choices together.
+pub const MAX_BYTES: usize = 4 << 20;
+pub const MAX_NESTING: usize = 128;
+pub const MAX_SUBSCHEMAS: usize = 50_000;
+pub const MAX_REWRITE_STEPS: usize = 2_000_000;
+/// llguidance numbers its symbols in 16 bits.
+pub const MAX_SYMBOLS: usize = 60_000;
+pub const MAX_LEXEMES: usize = 10_000;
+/// In derivre's unit, about one for each node that it makes or visits.
+pub const MAX_REGEX_WORK: u64 = 4_000_000;
+
+/// Chains of references are followed by recursion, here and in the libraries.
+const STACK_BYTES: usize = 192 << 20;
+
+pub fn past_limit(limit: impl std::fmt::Display, of: &str) -> Error {
+    let reason = format!("the constraint is past the limit of {limit} {of}");
+    RefusalKind::SchemaUnsupported.because(reason).into()
+}
+
+pub fn too_large() -> Error {
+    past_limit(MAX_BYTES >> 20, "MiB")
+}
+
+/// Runs `compile` on a stack that the limits cannot overflow. A library's panic is a refusal.
+pub fn on_deep_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let failed = |reason: String| RefusalKind::SchemaUnsupported.because(reason).into();
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        match thread.spawn_scoped(scope, compile) {
+            Ok(thread) => (thread.join()).unwrap_or_else(|_| Err(failed("compiling panicked".into()))),
+            Err(error) => Err(failed(format!("cannot start compiling: {error}"))),
+        }
+    })
+}

@@ -1,0 +1,176 @@
+//! A constraint compiled as far as it can be with no vocabulary.
+
+use std::fmt::{self, Display};
+
+use derivre::RegexAst as Ast;
+use llguidance::earley::{BiasComputer, ParserRecognizer};
+use regex::Regex;
+use toktrie::{SimpleVob, TokTrie};
+
+use super::earley::{can_go_on, check_limits};
+use super::limits::on_deep_stack;
+use super::rules::{Builder, NO_VOCABULARY, Rules};
+use super::schema::{Keys, Monitor, Schema};
+use super::{Needs, Spec, gbnf, lark};
+use crate::error::{Error, RefusalKind, Result};
+
+pub struct Prepared {
+    pub rules: Rules,
+    pub source: Source,
+    pub needs: Needs,
+    /// For all but a schema: whether the outputs have a greatest length.
+    pub is_bounded: bool,
+}
+
+pub enum Source {
+    Schema(Box<Schema>),
+    Grammar,
+    /// The regex as the matchers get it, and as the validator.
+    Regex(String, Regex),
+    Choice(Vec<String>),
+}
+
+fn invalid(reason: impl Display) -> Error {
+    RefusalKind::SchemaInvalid.because(reason).into()
+}
+
+impl Prepared {
+    pub fn new(spec: &Spec, keys: Keys) -> Result<Self> {
+        let prepared = on_deep_stack(|| match spec {
+            Spec::JsonSchema { schema, folder } => {
+                let (schema, rules, needs) = Schema::compile(schema, folder.as_deref(), keys)?;
+                let plain = Self::plain(rules, Source::Schema(Box::new(schema)), false);
+                Ok(Self { needs, ..plain })
+            }
+            Spec::Grammar(source) if source.trim().is_empty() => Err(invalid("the grammar is empty")),
+            Spec::Grammar(source) if gbnf::is_gbnf(source) => {
+                let (rules, is_bounded) = gbnf::compile(source)?;
+                Ok(Self::plain(rules, Source::Grammar, is_bounded))
+            }
+            Spec::Grammar(source) => Ok(Self::plain(lark::compile(source)?, Source::Grammar, false)),
+            Spec::Regex(source) => Self::regex(source),
+            Spec::Choice(options) => Self::choice(options),
+        })?;
+        let (mut parser, _) = prepared.rules.start();
+        if !can_go_on(&mut parser) && !parser.is_accepting() {
+            check_limits(&parser)?;
+            return Err(invalid("no text satisfies the constraint"));
+        }
+        Ok(prepared)
+    }
+
+    fn plain(rules: Rules, source: Source, is_bounded: bool) -> Self {
+        Self {
+            rules,
+            source,
+            needs: Needs::default(),
+            is_bounded,
+        }
+    }
+
+    fn regex(source: &str) -> Result<Self> {
+        let malformed = |error: &dyn Display| invalid(format!("the regex is not valid: {error}"));
+        regex_syntax::parse(source).map_err(|error| malformed(&error))?;
+        // Makes `\d` and `\w` ASCII, as they are in a schema's patterns.
+        let source = llguidance::regex_to_lark(source, "dw");
+        let syntax = regex_syntax::parse(&source).map_err(|error| malformed(&error))?;
+        let is_bounded = syntax.properties().maximum_len().is_some();
+        let source = syntax.to_string();
+        let whole = regex::RegexBuilder::new(&format!(r"\A(?:{source})\z"))
+            .size_limit(256 << 20)
+            .build();
+        let whole = whole.map_err(super::rules::does_not_compile)?;
+        let rules = Builder::regular(Ast::Regex(source.clone()))?;
+        Ok(Self::plain(rules, Source::Regex(source, whole), is_bounded))
+    }
+
+    fn choice(options: &[String]) -> Result<Self> {
+        let mut seen = std::collections::HashSet::new();
+        if options.is_empty() || options.iter().any(String::is_empty) {
+            return Err(invalid("a choice needs options, and none may be empty"));
+        }
+        if let Some(option) = options.iter().find(|&option| !seen.insert(option)) {
+            return Err(invalid(format!("the option {option:?} is given twice")));
+        }
+        let rules = Builder::regular(Ast::Or(options.iter().cloned().map(Ast::Literal).collect()))?;
+        let needs = Needs {
+            rewind: Some("--choice scores each option on a fork of the prompt".to_owned()),
+            closed_set: Some(options.to_vec()),
+        };
+        let plain = Self::plain(rules, Source::Choice(options.to_vec()), true);
+        Ok(Self { needs, ..plain })
+    }
+
+    /// Where `text` leaves what decoding enforces, as a byte offset; its length if it stops short.
+    pub fn departure(&self, text: &str) -> Result<Option<usize>> {
+        let text = text.as_bytes();
+        let (mut parser, _) = self.rules.start();
+        let mut parsed = 0;
+        for byte in text.chunks(1) {
+            if parsed % Refuel::BYTES == 0 {
+                parser.invalidate_bias_cache();
+                parser.compute_bias(&Refuel, &[]);
+            }
+            if parser.apply_token(byte, 0).is_err() {
+                break;
+            }
+            parsed += 1;
+        }
+        let mut is_whole = parsed == text.len() && parser.is_accepting();
+        check_limits(&parser)?;
+        if let Source::Schema(schema) = &self.source
+            && let Some(checks) = &schema.checks
+        {
+            let after = |end: usize| Monitor::default().advanced(checks, &text[..end]);
+            let Some(monitor) = after(parsed) else {
+                let ends = Vec::from_iter(1..parsed);
+                return Ok(Some(ends.partition_point(|&end| after(end).is_some())));
+            };
+            is_whole = is_whole && monitor.can_end(checks, text);
+        }
+        Ok((!is_whole).then_some(parsed))
+    }
+}
+
+/// Computes no mask: the parser renews its budget of work only when it is asked for one.
+struct Refuel;
+
+impl Refuel {
+    const BYTES: usize = 64;
+}
+
+impl BiasComputer for Refuel {
+    fn compute_bias(&self, _: &mut ParserRecognizer, _: &[u8]) -> SimpleVob {
+        self.trie().alloc_token_set()
+    }
+
+    fn trie(&self) -> &TokTrie {
+        NO_VOCABULARY.tok_trie()
+    }
+}
+
+/// A place in a text, from line 1 and column 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: usize,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub fn of(text: &str, offset: usize) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let this_line = before.rsplit('\n').next().unwrap_or_default();
+        Self {
+            offset: before.len(),
+            line: before.matches('\n').count() + 1,
+            column: this_line.chars().count() + 1,
+        }
+    }
+}
+
+impl Display for Position {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "line {}, column {}", self.line, self.column)
+    }
+}

@@ -1,0 +1,192 @@
+//! The text that shows a constraint to the model.
+//!
+//! A schema is sketched in the layout of the output, with types where the values go. That takes
+//! far fewer tokens than the schema's JSON, and gives a small model no keywords to parrot.
+
+use serde_json::{Map, Value};
+
+use super::Spec;
+use super::schema::unwrap_envelope;
+
+/// References can make a sketch far longer than its schema.
+const MAX_SKETCHED_VALUES: usize = 20_000;
+
+/// Keywords that are shown as they are, after the type.
+const NOTED: [&str; 16] = [
+    "format",
+    "pattern",
+    "minimum",
+    "exclusiveMinimum",
+    "maximum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "uniqueItems",
+    "contains",
+    "minProperties",
+    "maxProperties",
+    "not",
+];
+
+#[derive(Clone, Copy)]
+struct Detail {
+    notes: bool,
+    depth: usize,
+    options: usize,
+}
+
+const DETAILS: [Detail; 4] = [
+    Detail { notes: true, depth: 32, options: usize::MAX },
+    Detail { notes: false, depth: 12, options: usize::MAX },
+    Detail { notes: false, depth: 3, options: 24 },
+    Detail { notes: false, depth: 1, options: 6 },
+];
+
+impl Spec {
+    /// The text that shows the schema or the choices to the model, fullest first. Use the first
+    /// that fits. Empty for a grammar or regex.
+    pub fn prompts(&self) -> Vec<String> {
+        let mut prompts: Vec<_> = match self {
+            Self::JsonSchema { schema, .. } => {
+                let root = &unwrap_envelope(schema).unwrap_or_default();
+                let show = |detail| {
+                    let (inside, left) = (Vec::new(), MAX_SKETCHED_VALUES);
+                    let mut sketch = Sketch { root, detail, inside, left };
+                    format!("Answer with JSON of this form:\n{}", sketch.value(root, 0))
+                };
+                DETAILS.map(show).into()
+            }
+            Self::Choice(options) => {
+                let show = |detail: Detail| {
+                    let shown = shortened(options.iter().cloned(), detail.options).join("\n");
+                    format!("Answer with exactly one of these:\n{shown}")
+                };
+                DETAILS.map(show).into()
+            }
+            Self::Grammar(_) | Self::Regex(_) => Vec::new(),
+        };
+        prompts.dedup();
+        prompts
+    }
+}
+
+fn shortened(mut options: impl Iterator<Item = String>, most: usize) -> Vec<String> {
+    let mut shown: Vec<_> = options.by_ref().take(most).collect();
+    shown.extend(options.next().map(|_| "...".to_owned()));
+    shown
+}
+
+struct Sketch<'a> {
+    root: &'a Value,
+    detail: Detail,
+    /// The references being followed.
+    inside: Vec<&'a str>,
+    left: usize,
+}
+
+impl<'a> Sketch<'a> {
+    fn value(&mut self, schema: &'a Value, depth: usize) -> String {
+        let Some(fields) = schema.as_object().filter(|_| self.left > 0) else {
+            return "any".to_owned();
+        };
+        self.left -= 1;
+        let list = |key| fields.get(key).and_then(Value::as_array);
+        let mut parts = Vec::from_iter(self.own_type(fields, depth));
+        if let Some(target) = fields.get("$ref").and_then(Value::as_str) {
+            parts.push(self.reference(target, depth));
+        }
+        parts.extend((list("allOf").into_iter().flatten()).map(|part| self.value(part, depth)));
+        for options in ["anyOf", "oneOf"].into_iter().filter_map(list) {
+            let most = self.detail.options;
+            let options = options.iter().map(|option| self.value(option, depth));
+            parts.push(shortened(options.filter(|option| option != "any"), most).join(" | "));
+        }
+        parts.retain(|part| !part.is_empty() && part != "any");
+        let mut text = if parts.is_empty() { "any".to_owned() } else { parts.join(" & ") };
+        if self.detail.notes {
+            let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
+            let noted = NOTED.iter().filter_map(|key| Some(format!("{key} {}", plain(fields.get(*key)?))));
+            let notes: Vec<_> = fields.get("description").map(plain).into_iter().chain(noted).collect();
+            if !notes.is_empty() {
+                text = format!("{text} ({})", notes.join("; "));
+            }
+        }
+        text
+    }
+
+    fn reference(&mut self, target: &'a str, depth: usize) -> String {
+        let is_new = !self.inside.contains(&target) && self.inside.len() <= DETAILS[0].depth;
+        let pointer = target.strip_prefix('#').filter(|_| is_new);
+        match pointer.and_then(|pointer| self.root.pointer(pointer)) {
+            Some(schema) if target != "#" => {
+                self.inside.push(target);
+                let text = self.value(schema, depth);
+                self.inside.pop();
+                text
+            }
+            _ if target == "#" => "the same form".to_owned(),
+            _ => target.rsplit('/').next().unwrap_or(target).to_owned(),
+        }
+    }
+
+    fn own_type(&mut self, fields: &'a Map<String, Value>, depth: usize) -> Option<String> {
+        let constant = fields.get("const").map(std::slice::from_ref);
+        let listed = fields.get("enum").and_then(Value::as_array);
+        if let Some(values) = constant.or(listed.map(Vec::as_slice)) {
+            let values = values.iter().map(Value::to_string);
+            return Some(shortened(values, self.detail.options).join(" | "));
+        }
+        let names: Vec<_> = match fields.get("type") {
+            Some(Value::Array(names)) => names.iter().filter_map(Value::as_str).collect(),
+            Some(name) => vec![name.as_str()?],
+            None if fields.contains_key("properties") => vec!["object"],
+            None => fields.get("items").map(|_| vec!["array"])?,
+        };
+        let types = names.into_iter().map(|name| match name {
+            "object" if depth < self.detail.depth => self.object(fields, depth + 1),
+            "array" if depth < self.detail.depth => self.array(fields, depth + 1),
+            _ => name.to_owned(),
+        });
+        Some(types.collect::<Vec<_>>().join(" | "))
+    }
+
+    fn object(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {
+        let entries = |key| fields.get(key).and_then(Value::as_object).into_iter().flatten();
+        let required = fields.get("required").and_then(Value::as_array);
+        let required = Vec::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
+        let mut members = Vec::new();
+        for (key, schema) in entries("properties") {
+            let mark = if required.contains(&key.as_str()) { "" } else { "?" };
+            let key = Value::from(key.as_str());
+            members.push(format!("{key}{mark}: {}", self.value(schema, depth)));
+        }
+        for (pattern, schema) in entries("patternProperties") {
+            members.push(format!("/{pattern}/: {}", self.value(schema, depth)));
+        }
+        if let Some(schema) = fields.get("additionalProperties").filter(|s| s.is_object()) {
+            let names = fields.get("propertyNames");
+            let key = names.map_or("string".to_owned(), |names| self.value(names, depth));
+            members.push(format!("{key}: {}, ...", self.value(schema, depth)));
+        }
+        match members.is_empty() {
+            true => "object".to_owned(),
+            false => format!("{{{}}}", members.join(", ")),
+        }
+    }
+
+    fn array(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {
+        let lists = ["prefixItems", "items"].map(|key| fields.get(key).and_then(Value::as_array));
+        let prefix = lists.into_iter().flatten().flatten();
+        let mut items: Vec<_> = prefix.map(|item| self.value(item, depth)).collect();
+        if let Some(item) = fields.get("items").filter(|item| item.is_object()) {
+            items.push(format!("{}, ...", self.value(item, depth)));
+        }
+        match items.is_empty() {
+            true => "array".to_owned(),
+            false => format!("[{}]", items.join(", ")),
+        }
+    }
+}

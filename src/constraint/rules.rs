@@ -1,0 +1,195 @@
+//! Context-free rules over regular lexemes, compiled by llguidance. They know no vocabulary.
+
+use std::fmt::Display;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use derivre::{RegexAst as Ast, RegexBuilder};
+use llguidance::Logger;
+use llguidance::api::{GrammarInit, ParserLimits};
+use llguidance::earley::lexerspec::LexerSpec;
+use llguidance::earley::{CGrammar, Grammar, Parser, SymIdx, SymbolProps};
+use rustc_hash::FxHashMap;
+use toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
+
+use super::limits::{MAX_LEXEMES, MAX_REGEX_WORK, MAX_SYMBOLS, past_limit};
+use super::masks::{self, StringMasks};
+use crate::error::{Error, RefusalKind, Result};
+
+pub type Symbol = SymIdx;
+
+/// The lexer's automaton grows as it is used; past this many states the next output starts anew.
+const WORN_LEXER_STATES: usize = 50_000;
+
+/// The parser is only ever given bytes, so its own vocabulary is a single end token.
+pub static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
+    let trie = TokTrie::from(&TokRxInfo::new(1, 0), &[vec![0xFE]]);
+    Arc::new(ApproximateTokEnv::new(trie))
+});
+
+fn parser_limits() -> ParserLimits {
+    ParserLimits {
+        max_items_in_row: 100_000,
+        initial_lexer_fuel: MAX_REGEX_WORK,
+        step_lexer_fuel: MAX_REGEX_WORK,
+        step_max_items: 20_000_000,
+        precompute_large_lexemes: false,
+        verbose_errors: false,
+        ..ParserLimits::default()
+    }
+}
+
+pub fn does_not_compile(error: impl Display) -> Error {
+    let reason = format!("the constraint does not compile: {error}");
+    RefusalKind::SchemaUnsupported.because(reason).into()
+}
+
+pub struct Rules {
+    pub grammar: Arc<CGrammar>,
+    /// Its clones share one lexer, and so the masks that were found for that lexer's states.
+    fresh: Mutex<(Parser, Arc<StringMasks>)>,
+}
+
+impl Rules {
+    pub fn compile(source: GrammarInit) -> Result<Self> {
+        let grammar = source
+            .to_cgrammar(None, &mut Logger::new(0, 0), parser_limits(), masks::slices())
+            .map_err(does_not_compile)?;
+        let fresh = Mutex::new((Self::parser(&grammar)?, Arc::default()));
+        Ok(Self { grammar, fresh })
+    }
+
+    fn parser(grammar: &Arc<CGrammar>) -> Result<Parser> {
+        Parser::new(NO_VOCABULARY.clone(), grammar.clone(), parser_limits(), Arc::default())
+            .map_err(does_not_compile)
+    }
+
+    pub fn start(&self) -> (Parser, Arc<StringMasks>) {
+        let mut fresh = self.fresh.lock().expect("no holder panics");
+        let lexer = fresh.0.lexer_stats();
+        if lexer.error || lexer.num_states > WORN_LEXER_STATES {
+            let parser = Self::parser(&self.grammar).expect("it was built before");
+            *fresh = (parser, Arc::default());
+        }
+        fresh.clone()
+    }
+}
+
+/// The lexer takes the longest lexeme that the rules allow, and never goes back.
+pub struct Builder {
+    grammar: Grammar,
+    lexer: LexerSpec,
+    start: Symbol,
+    terminals: FxHashMap<derivre::ExprRef, Symbol>,
+}
+
+impl Builder {
+    pub fn new() -> Result<Self> {
+        let mut lexer = LexerSpec::new().map_err(does_not_compile)?;
+        (lexer.setup_lexeme_class(Ast::NoMatch)).map_err(does_not_compile)?;
+        let mut grammar = Grammar::new(None);
+        let start = grammar.fresh_symbol_ext("start", SymbolProps::default());
+        grammar.sym_props_mut(start).is_start = true;
+        Ok(Self {
+            grammar,
+            lexer,
+            start,
+            terminals: FxHashMap::default(),
+        })
+    }
+
+    /// A symbol to `add` rules to.
+    pub fn symbol(&mut self) -> Result<Symbol> {
+        match self.grammar.num_symbols() {
+            MAX_SYMBOLS.. => Err(past_limit(MAX_SYMBOLS, "grammar symbols")),
+            count => Ok((self.grammar).fresh_symbol_ext(&count.to_string(), SymbolProps::default())),
+        }
+    }
+
+    pub fn add(&mut self, symbol: Symbol, body: Vec<Symbol>) -> Result<()> {
+        self.grammar.add_rule(symbol, body).map_err(does_not_compile)
+    }
+
+    pub fn choice(&mut self, bodies: Vec<Vec<Symbol>>) -> Result<Symbol> {
+        let symbol = self.symbol()?;
+        (bodies.into_iter()).try_for_each(|body| self.add(symbol, body))?;
+        Ok(symbol)
+    }
+
+    /// Stores `language` once, so that larger languages can refer to it without a copy.
+    pub fn expression(&mut self, language: &Ast) -> Result<derivre::ExprRef> {
+        let expression = self.lexer.regex_builder.mk(language);
+        if self.lexer.cost() > MAX_REGEX_WORK {
+            return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
+        }
+        expression.map_err(does_not_compile)
+    }
+
+    pub fn expressions(&self) -> RegexBuilder {
+        self.lexer.regex_builder.clone()
+    }
+
+    /// The union of the lexemes so far.
+    pub fn lexemes(&self) -> Ast {
+        Ast::Or(self.terminals.keys().copied().map(Ast::ExprRef).collect())
+    }
+
+    pub fn lexeme(&mut self, language: Ast) -> Result<Symbol> {
+        let expression = self.expression(&language)?;
+        if let Some(&known) = self.terminals.get(&expression) {
+            return Ok(known);
+        }
+        if self.terminals.len() == MAX_LEXEMES {
+            return Err(past_limit(MAX_LEXEMES, "distinct keys and patterns"));
+        }
+        let symbol = self.symbol()?;
+        (self.lexer)
+            .add_greedy_lexeme(String::new(), Ast::ExprRef(expression), false, None, usize::MAX)
+            .and_then(|lexeme| self.grammar.make_terminal(symbol, lexeme, &self.lexer))
+            .map_err(does_not_compile)?;
+        self.terminals.insert(expression, symbol);
+        Ok(symbol)
+    }
+
+    pub fn literal(&mut self, text: &str) -> Result<Symbol> {
+        self.lexeme(Ast::Literal(text.to_owned()))
+    }
+
+    /// Unambiguous, and of a size that grows with the logarithm of the counts.
+    pub fn repeat(&mut self, item: Symbol, min: usize, max: Option<usize>) -> Result<Symbol> {
+        let optional = max.map_or(0, |max| max - min);
+        let mut powers = vec![item];
+        for bit in 0..(min | optional | 1).ilog2() as usize {
+            powers.push(self.choice(vec![vec![powers[bit]; 2]])?);
+        }
+        let mut body = Vec::new();
+        // Fewer items than the power at hand, and at most what the lower bits of `optional` say.
+        let (mut fewer, mut at_most) = (Vec::new(), Vec::new());
+        for (bit, &power) in powers.iter().enumerate() {
+            body.extend((min >> bit & 1 == 1).then_some(power));
+            if optional >> bit & 1 == 1 {
+                at_most = vec![self.choice(vec![fewer.clone(), [vec![power], at_most].concat()])?];
+            }
+            if optional >> bit > 1 {
+                fewer = vec![self.choice(vec![fewer.clone(), [vec![power], fewer].concat()])?];
+            }
+        }
+        if max.is_none() {
+            let many = self.choice(vec![Vec::new()])?;
+            self.add(many, vec![many, item])?;
+            body.push(many);
+        }
+        self.choice(vec![[body, at_most].concat()])
+    }
+
+    pub fn finish(mut self, root: Symbol) -> Result<Rules> {
+        self.add(self.start, vec![root])?;
+        Rules::compile(GrammarInit::Internal(self.grammar, self.lexer))
+    }
+
+    /// The rules of one regular language.
+    pub fn regular(language: Ast) -> Result<Rules> {
+        let mut builder = Self::new()?;
+        let root = builder.lexeme(language)?;
+        builder.finish(root)
+    }
+}

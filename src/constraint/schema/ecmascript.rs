@@ -1,0 +1,286 @@
+//! The syntax of ECMAScript regexes, in which `\d` and `\w` are ASCII.
+
+use derivre::RegexAst as Ast;
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
+
+use crate::constraint::language::class;
+use crate::constraint::limits::MAX_NESTING;
+
+const MAX_PATTERN_BYTES: usize = 100_000;
+const MAX_REPEAT: u32 = 1_000_000;
+const SPACES: &str =
+    r"[\t-\r \xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}\x{FEFF}]";
+
+pub enum Fault {
+    Malformed(&'static str),
+    Unsupported(&'static str),
+}
+
+#[derive(Clone)]
+pub enum Part {
+    Class(ClassUnicode),
+    Sequence(Vec<Part>),
+    Either(Vec<Part>),
+    Repeat(Box<Part>, u32, u32),
+    Start,
+    End,
+    Ahead { wanted: bool, part: Box<Part> },
+}
+
+impl Part {
+    /// The language of a part with no anchor or lookahead in it.
+    pub fn plain(&self) -> Option<Ast> {
+        let all = |parts: &[Self]| parts.iter().map(Self::plain).collect::<Option<_>>();
+        Some(match self {
+            Self::Class(characters) => class(characters),
+            Self::Sequence(parts) => Ast::Concat(all(parts)?),
+            Self::Either(parts) => Ast::Or(all(parts)?),
+            Self::Repeat(part, min, max) => Ast::Repeat(Box::new(part.plain()?), *min, *max),
+            Self::Start | Self::End | Self::Ahead { .. } => return None,
+        })
+    }
+
+    pub fn can_be_empty(&self) -> bool {
+        match self {
+            Self::Class(_) => false,
+            Self::Sequence(parts) => parts.iter().all(Self::can_be_empty),
+            Self::Either(parts) => parts.iter().any(Self::can_be_empty),
+            Self::Repeat(part, min, _) => *min == 0 || part.can_be_empty(),
+            Self::Start | Self::End | Self::Ahead { .. } => true,
+        }
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        match self {
+            Self::Sequence(parts) | Self::Either(parts) => parts.iter().all(Self::is_bounded),
+            Self::Repeat(part, _, max) => *max != u32::MAX && part.is_bounded(),
+            _ => true,
+        }
+    }
+}
+
+pub fn parse(source: &str) -> Result<Part, Fault> {
+    if source.len() > MAX_PATTERN_BYTES {
+        return Err(Fault::Unsupported("more than 100000 bytes"));
+    }
+    let mut parser = Parser { rest: source };
+    let part = parser.either(0)?;
+    match parser.rest {
+        "" => Ok(part),
+        _ => Err(Fault::Malformed("a `)` closes nothing")),
+    }
+}
+
+fn range(first: char, last: char) -> ClassUnicode {
+    ClassUnicode::new([ClassUnicodeRange::new(first, last)])
+}
+
+fn only(class: &ClassUnicode) -> Option<char> {
+    match class.ranges() {
+        [range] if range.start() == range.end() => Some(range.start()),
+        _ => None,
+    }
+}
+
+/// A class in the syntax of Rust's regexes.
+fn named(syntax: &str, wanted: bool) -> Result<ClassUnicode, Fault> {
+    let Ok(HirKind::Class(Class::Unicode(mut class))) =
+        regex_syntax::parse(syntax).map(Hir::into_kind)
+    else {
+        return Err(Fault::Malformed("an unknown Unicode property"));
+    };
+    if !wanted {
+        class.negate();
+    }
+    Ok(class)
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    fn eat(&mut self, prefix: &str) -> bool {
+        let rest = self.rest.strip_prefix(prefix);
+        self.rest = rest.unwrap_or(self.rest);
+        rest.is_some()
+    }
+
+    fn next(&mut self) -> Result<char, Fault> {
+        let mut characters = self.rest.chars();
+        let next = characters.next();
+        self.rest = characters.as_str();
+        next.ok_or(Fault::Malformed("it ends inside a class or an escape"))
+    }
+
+    fn until(&mut self, end: char) -> Result<&'a str, Fault> {
+        let split = self.rest.split_once(end);
+        let (taken, rest) = split.ok_or(Fault::Malformed("a name is not closed"))?;
+        self.rest = rest;
+        Ok(taken)
+    }
+
+    fn either(&mut self, depth: usize) -> Result<Part, Fault> {
+        if depth > MAX_NESTING {
+            return Err(Fault::Unsupported("groups nested too deeply"));
+        }
+        let mut options = Vec::new();
+        loop {
+            let mut parts = Vec::new();
+            while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
+                let atom = self.atom(depth)?;
+                parts.push(match self.quantifier()? {
+                    Some((min, max)) => Part::Repeat(Box::new(atom), min, max),
+                    None => atom,
+                });
+            }
+            options.push(Part::Sequence(parts));
+            if !self.eat("|") {
+                return Ok(match options.len() {
+                    1 => options.remove(0),
+                    _ => Part::Either(options),
+                });
+            }
+        }
+    }
+
+    fn quantifier(&mut self) -> Result<Option<(u32, u32)>, Fault> {
+        let counted = || {
+            let (counts, rest) = self.rest.strip_prefix('{')?.split_once('}')?;
+            let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
+            let max = if max.is_empty() { None } else { Some(max.parse::<u64>().ok()?) };
+            Some((min.parse::<u64>().ok()?, max, rest))
+        };
+        let (min, max, rest) = match self.rest.chars().next() {
+            Some('*') => (0, None, &self.rest[1..]),
+            Some('+') => (1, None, &self.rest[1..]),
+            Some('?') => (0, Some(1), &self.rest[1..]),
+            _ => match counted() {
+                Some(counted) => counted,
+                None => return Ok(None),
+            },
+        };
+        self.rest = rest;
+        // Laziness changes which match is found, not whether there is one.
+        self.eat("?");
+        match max.unwrap_or(min) {
+            most if most < min => Err(Fault::Malformed("a repeat's counts are out of order")),
+            most if most > MAX_REPEAT.into() => Err(Fault::Unsupported("a count past 1000000")),
+            _ => Ok(Some((min as u32, max.map_or(u32::MAX, |max| max as u32)))),
+        }
+    }
+
+    fn atom(&mut self, depth: usize) -> Result<Part, Fault> {
+        Ok(match self.next()? {
+            '^' => Part::Start,
+            '$' => Part::End,
+            '.' => Part::Class(named(r"[\n\r\x{2028}\x{2029}]", false)?),
+            '[' => Part::Class(self.class()?),
+            '(' => self.group(depth)?,
+            '*' | '+' | '?' => return Err(Fault::Malformed("there is nothing to repeat")),
+            '\\' if self.rest.starts_with(['b', 'B']) => {
+                return Err(Fault::Unsupported("a word boundary"));
+            }
+            '\\' if self.eat("A") => Part::Start,
+            '\\' if self.eat("Z") || self.eat("z") => Part::End,
+            '\\' => Part::Class(self.escape()?),
+            character => Part::Class(range(character, character)),
+        })
+    }
+
+    fn group(&mut self, depth: usize) -> Result<Part, Fault> {
+        let ahead = self.rest.starts_with("?=");
+        let looks = self.eat("?=") || self.eat("?!");
+        if !looks {
+            if self.eat("?<=") || self.eat("?<!") {
+                return Err(Fault::Unsupported("a lookbehind"));
+            } else if self.eat("?<") || self.eat("?P<") {
+                self.until('>')?;
+            } else if !self.eat("?:") && self.eat("?") {
+                return Err(Fault::Unsupported("inline flags"));
+            }
+        }
+        let part = self.either(depth + 1)?;
+        if !self.eat(")") {
+            return Err(Fault::Malformed("a `(` is not closed"));
+        }
+        Ok(match looks {
+            true => Part::Ahead {
+                wanted: ahead,
+                part: Box::new(part),
+            },
+            false => part,
+        })
+    }
+
+    fn class(&mut self) -> Result<ClassUnicode, Fault> {
+        let negated = self.eat("^");
+        let mut class = ClassUnicode::empty();
+        while !self.eat("]") {
+            let mut member = self.member()?;
+            if !self.rest.starts_with("-]") && self.eat("-") {
+                let end = self.member()?;
+                match (only(&member), only(&end)) {
+                    (Some(first), Some(last)) if first <= last => member = range(first, last),
+                    (Some(_), Some(_)) => return Err(Fault::Malformed("a range is out of order")),
+                    _ => member.push(ClassUnicodeRange::new('-', '-')),
+                }
+                member.union(&end);
+            }
+            class.union(&member);
+        }
+        if negated {
+            class.negate();
+        }
+        Ok(class)
+    }
+
+    fn member(&mut self) -> Result<ClassUnicode, Fault> {
+        match self.next()? {
+            '\\' => self.escape(),
+            character => Ok(range(character, character)),
+        }
+    }
+
+    fn escape(&mut self) -> Result<ClassUnicode, Fault> {
+        let character = match self.next()? {
+            letter @ ('d' | 'D') => return named("[0-9]", letter == 'd'),
+            letter @ ('w' | 'W') => return named("[0-9A-Za-z_]", letter == 'w'),
+            letter @ ('s' | 'S') => return named(SPACES, letter == 's'),
+            letter @ ('p' | 'P') if self.eat("{") => {
+                return named(&format!(r"\p{{{}}}", self.until('}')?), letter == 'p');
+            }
+            '1'..='9' | 'k' => return Err(Fault::Unsupported("a backreference")),
+            '0' => '\0',
+            'b' => '\x08',
+            't' => '\t',
+            'n' => '\n',
+            'v' => '\x0B',
+            'f' => '\x0C',
+            'r' => '\r',
+            'c' => char::from(self.next()? as u8 % 32),
+            'x' => self.code_point(2)?,
+            'u' => self.code_point(4)?,
+            'a'..='z' | 'A'..='Z' => return Err(Fault::Malformed("an unknown escape")),
+            character => character,
+        };
+        Ok(range(character, character))
+    }
+
+    fn code_point(&mut self, length: usize) -> Result<char, Fault> {
+        let mut code = self.hexadecimal(length)?;
+        if (0xD800..0xDC00).contains(&code) && self.eat("\\u") {
+            code = 0x10000 + ((code & 0x3FF) << 10) + (self.hexadecimal(4)? & 0x3FF);
+        }
+        char::from_u32(code).ok_or(Fault::Unsupported("half of a surrogate pair"))
+    }
+
+    fn hexadecimal(&mut self, length: usize) -> Result<u32, Fault> {
+        let digits = if self.eat("{") {
+            self.until('}')?.to_owned()
+        } else {
+            (0..length).map(|_| self.next()).collect::<Result<_, _>>()?
+        };
+        u32::from_str_radix(&digits, 16).map_err(|_| Fault::Malformed("a bad character code"))
+    }
+}

@@ -1,0 +1,221 @@
+//! Whether a value fits a schema, also while the value is still being written.
+
+use std::ops::Not;
+
+use rustc_hash::FxHashSet;
+use serde_json::Value;
+
+use super::decimal::Decimal;
+use super::node::*;
+
+/// `Maybe` is for a value that is not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl From<bool> for Fit {
+    fn from(fits: bool) -> Self {
+        if fits { Self::Yes } else { Self::No }
+    }
+}
+
+impl Not for Fit {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::No => Self::Yes,
+            Self::Maybe => Self::Maybe,
+            Self::Yes => Self::No,
+        }
+    }
+}
+
+fn all(fits: impl Iterator<Item = Fit>) -> Fit {
+    let mut least = Fit::Yes;
+    for fit in fits {
+        least = least.min(fit);
+        if least == Fit::No {
+            break;
+        }
+    }
+    least
+}
+
+/// A value of which `open` levels are unfinished: itself, its last child, and so on. An open value
+/// that is no array or object stands for one that is yet to come.
+#[derive(Clone, Copy)]
+pub struct Partial<'a> {
+    pub value: &'a Value,
+    pub open: usize,
+}
+
+impl<'a> Partial<'a> {
+    fn children(self) -> Vec<(Place<'a>, Self)> {
+        let mut children: Vec<_> = match self.value {
+            Value::Array(items) => (items.iter().enumerate())
+                .map(|(index, value)| (Place::Item(index), Self { value, open: 0 }))
+                .collect(),
+            Value::Object(fields) => (fields.iter())
+                .map(|(key, value)| (Place::Key(key), Self { value, open: 0 }))
+                .collect(),
+            _ => Vec::new(),
+        };
+        if let Some((_, last)) = children.last_mut() {
+            last.open = self.open.saturating_sub(1);
+        }
+        children
+    }
+
+    fn size(self) -> usize {
+        match self.value {
+            Value::String(text) => text.chars().count(),
+            Value::Array(items) => items.len(),
+            Value::Object(fields) => fields.len(),
+            _ => 0,
+        }
+    }
+
+    /// `fit`, for a rule that more children could still break.
+    fn so_far(self, fit: impl Into<Fit>) -> Fit {
+        let best = if self.open > 0 { Fit::Maybe } else { Fit::Yes };
+        best.min(fit.into())
+    }
+
+    /// `fit`, for a rule that more children could still meet.
+    fn already(self, fit: bool) -> Fit {
+        !self.so_far(!fit)
+    }
+}
+
+impl Graph {
+    pub fn fits(&self, node: NodeId, value: &Value) -> bool {
+        self.fit(node, Partial { value, open: 0 }) == Fit::Yes
+    }
+
+    pub fn fit(&self, node: NodeId, partial: Partial) -> Fit {
+        let keywords = &self.nodes[node].keywords;
+        let kind = Kind::of(partial.value);
+        if partial.open > 0 && !matches!(kind, Kind::Array | Kind::Object) {
+            return match &keywords[..] {
+                [] => Fit::Yes,
+                [Keyword::Type(kinds)] if kinds.is_empty() => Fit::No,
+                _ => Fit::Maybe,
+            };
+        }
+        all((keywords.iter()).map(|keyword| self.keyword_fit(node, keyword, kind, partial)))
+    }
+
+    fn keyword_fit(&self, node: NodeId, keyword: &Keyword, kind: Kind, partial: Partial) -> Fit {
+        let fit = |&node: &NodeId| self.fit(node, partial);
+        let children = || partial.children().into_iter();
+        let within = |bound: &Bound, side, number| match Decimal::new(number).cmp(&bound.limit) {
+            std::cmp::Ordering::Equal => !bound.exclusive,
+            found => found == side,
+        };
+        match (keyword, partial.value) {
+            (Keyword::Type(kinds), _) => kinds.contains(&kind).into(),
+            (Keyword::Values(values, _), _) if partial.open > 0 => {
+                partial.so_far(values.iter().any(|value| Kind::of(value) == kind))
+            }
+            (Keyword::Values(_, identities), value) => identities.contains(&identity(value)).into(),
+            (Keyword::Minimum(bound), Value::Number(number)) => {
+                within(bound, std::cmp::Ordering::Greater, number).into()
+            }
+            (Keyword::Maximum(bound), Value::Number(number)) => {
+                within(bound, std::cmp::Ordering::Less, number).into()
+            }
+            (Keyword::MultipleOf(step), Value::Number(number)) => {
+                Decimal::new(number).is_multiple_of(step).into()
+            }
+            (&Keyword::AtLeast(of, min), _) if of == kind => partial.already(partial.size() >= min),
+            (&Keyword::AtMost(of, max), _) if of == kind => partial.so_far(partial.size() <= max),
+            (&Keyword::Pattern(pattern), Value::String(text)) => {
+                self.patterns[pattern].matches(text).into()
+            }
+            (Keyword::Items(_), Value::Array(_)) | (Keyword::Properties(_), Value::Object(_)) => {
+                partial.so_far(all(children().map(|(place, child)| {
+                    let nodes = self.children(&[node], place);
+                    all(nodes.into_iter().map(|node| self.fit(node, child)))
+                })))
+            }
+            (Keyword::Contains(contains), Value::Array(_)) => {
+                let fits = children().map(|(_, item)| self.fit(contains.node, item));
+                let found = fits.filter(|&fit| fit == Fit::Yes).count();
+                let enough = partial.already(found >= contains.min);
+                enough.min(partial.so_far(found <= contains.max))
+            }
+            (Keyword::UniqueItems, Value::Array(_)) => {
+                let mut seen = FxHashSet::default();
+                let mut finished = children().filter(|(_, item)| item.open == 0);
+                partial.so_far(finished.all(|(_, item)| seen.insert(identity(item.value))))
+            }
+            (Keyword::Required(keys), Value::Object(fields)) => {
+                partial.already(keys.iter().all(|key| fields.contains_key(key)))
+            }
+            (&Keyword::PropertyNames(names), Value::Object(fields)) => {
+                partial.so_far((fields.keys()).all(|key| self.fits(names, &key.as_str().into())))
+            }
+            (Keyword::AllOf(nodes), _) => all(nodes.iter().map(fit)),
+            (Keyword::AnyOf(nodes), _) => !all(nodes.iter().map(|node| !fit(node))),
+            (Keyword::OneOf(nodes), _) => {
+                let fits: Vec<_> = nodes.iter().map(fit).collect();
+                let count = |wanted| fits.iter().filter(|&&fit| fit == wanted).count();
+                match (count(Fit::Yes), count(Fit::Maybe)) {
+                    (1, 0) => Fit::Yes,
+                    (0, 0) | (2.., _) => Fit::No,
+                    _ => Fit::Maybe,
+                }
+            }
+            (Keyword::Not(node), _) => !fit(node),
+            (Keyword::If([condition, then, otherwise]), _) => match fit(condition) {
+                Fit::Yes => fit(then),
+                Fit::No => fit(otherwise),
+                Fit::Maybe => fit(then).max(fit(otherwise)).min(Fit::Maybe),
+            },
+            (&Keyword::Unevaluated(of, rest), _) if of == kind => {
+                let mut applied = vec![node];
+                self.collect_applied(node, partial, &mut applied);
+                let left = children().filter(|&child| !self.evaluates(&applied, of, child));
+                partial.so_far(all(left.map(|(_, child)| self.fit(rest, child))))
+            }
+            _ => Fit::Yes,
+        }
+    }
+
+    /// Adds the in-place subschemas of `node` that the value fits, or still could.
+    fn collect_applied(&self, node: NodeId, partial: Partial, applied: &mut Vec<NodeId>) {
+        for keyword in &self.nodes[node].keywords {
+            let candidates = match keyword {
+                Keyword::Not(_) => &[],
+                Keyword::If(nodes) => match self.fit(nodes[0], partial) {
+                    Fit::Yes => &nodes[..2],
+                    Fit::No => &nodes[2..],
+                    Fit::Maybe => nodes,
+                },
+                _ => keyword.in_place(),
+            };
+            for &inner in candidates {
+                if self.fit(inner, partial) != Fit::No {
+                    applied.push(inner);
+                    self.collect_applied(inner, partial, applied);
+                }
+            }
+        }
+    }
+
+    /// Whether any of `applied` looks at the child. The first of them is the one that asks.
+    fn evaluates(&self, applied: &[NodeId], kind: Kind, (place, child): (Place, Partial)) -> bool {
+        let takes_the_rest = |k: &Keyword| matches!(k, Keyword::Unevaluated(of, _) if *of == kind);
+        let contains = |keyword: &Keyword| match keyword {
+            Keyword::Contains(contains) => self.fit(contains.node, child) != Fit::No,
+            _ => false,
+        };
+        !self.children(applied, place).is_empty()
+            || self.keywords(&applied[1..]).any(takes_the_rest)
+            || (kind == Kind::Array && self.keywords(applied).any(contains))
+    }
+}

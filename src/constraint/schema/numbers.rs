@@ -1,0 +1,179 @@
+//! Sets of numbers, and the regular languages that spell them.
+
+use derivre::RegexAst as Ast;
+
+use super::decimal::Decimal;
+use super::node::Bound;
+use crate::constraint::language::not;
+
+/// Digits on each side of the point, unless a bound needs more. Enough for 64-bit integers, and
+/// for the shortest spelling of a double.
+const DIGITS: usize = 20;
+/// Digits that survive a trip through a double.
+const SAFE_DIGITS: usize = 15;
+/// The automaton of a step has a state for each remainder at each digit.
+const MAX_STEP_UNITS: u64 = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Numbers {
+    pub no_integers: bool,
+    pub no_fractions: bool,
+    pub low: Option<Bound>,
+    pub high: Option<Bound>,
+    /// Each step, and whether the number must be a multiple of it or must not.
+    pub steps: Vec<(Decimal, bool)>,
+    pub except: Vec<Decimal>,
+}
+
+impl Numbers {
+    pub fn raise(&mut self, low: Bound) {
+        let tighter = |old: &Bound| (&low.limit, low.exclusive) > (&old.limit, old.exclusive);
+        if self.low.as_ref().is_none_or(tighter) {
+            self.low = Some(low);
+        }
+    }
+
+    pub fn lower(&mut self, high: Bound) {
+        let tighter = |old: &Bound| (&high.limit, old.exclusive) < (&old.limit, high.exclusive);
+        if self.high.as_ref().is_none_or(tighter) {
+            self.high = Some(high);
+        }
+    }
+
+    pub fn can_spell_step(step: &Decimal) -> bool {
+        step.scaled().is_some_and(|(units, places)| {
+            units == 1 || (units <= MAX_STEP_UNITS && places <= 8) || power_of_ten(units).is_some()
+        })
+    }
+
+    /// Whether it surely has members.
+    pub fn is_plainly_inhabited(&self) -> bool {
+        let apart = match (&self.low, &self.high) {
+            (Some(low), Some(high)) => {
+                let reached = |bound: &Bound| !bound.exclusive && bound.limit.is_whole();
+                low.limit < high.limit && (reached(low) || reached(high))
+            }
+            _ => true,
+        };
+        apart && !self.no_integers && self.steps.is_empty() && self.except.is_empty()
+    }
+
+    pub fn language(&self) -> Ast {
+        let bounds = || self.low.iter().chain(&self.high);
+        let marks = bounds().map(|bound| &bound.limit).chain(&self.except);
+        let (mut whole, mut fraction, mut longest) = (0, 0, 0);
+        for (before, after) in marks.map(Decimal::spelled) {
+            whole = whole.max(before.len() + 1);
+            fraction = fraction.max(after.len() + 1);
+            longest = longest.max(before.len() + after.len() + 1);
+        }
+        let integer = format!("(?:0|[1-9][0-9]{{0,{}}})", whole.max(DIGITS) - 1);
+        let decimals = format!(r"(?:\.[0-9]{{1,{}}})?", fraction.max(DIGITS));
+        if *self == Self::default() {
+            return Ast::Regex(format!("-?{integer}{decimals}(?:[eE][+-]?[0-9]{{1,2}})?"));
+        }
+        let decimals = if self.no_fractions { "" } else { &decimals };
+        let mut parts = vec![Ast::Regex(format!("-?{integer}{decimals}"))];
+        if self.no_integers {
+            parts.push(Ast::Regex(r"[^.]*\.0*[1-9].*".to_owned()));
+        }
+        // A reader that rounds to a double must not land on a number that is left out.
+        let has_gaps = self.no_integers || !self.except.is_empty() || bounds().any(|b| b.exclusive);
+        if has_gaps && !self.no_fractions {
+            let length = longest.max(SAFE_DIGITS) + 1;
+            parts.push(Ast::Regex(format!("-?[0-9.]{{1,{length}}}")));
+        }
+        parts.extend(self.low.iter().map(|low| above(low, ["", "-"])));
+        parts.extend(self.high.iter().map(|high| {
+            let limit = high.limit.negated();
+            above(&Bound { limit, ..*high }, ["-", ""])
+        }));
+        if self.low.as_ref().is_some_and(|low| !low.limit.negative) {
+            parts.push(Ast::Regex("[^-]*".to_owned()));
+        }
+        parts.extend(self.except.iter().map(|number| {
+            let sign = match number {
+                _ if number.is_zero() => "-?",
+                _ if number.negative => "-",
+                _ => "",
+            };
+            not(Ast::Regex(format!("{sign}{}", equal(number))))
+        }));
+        parts.extend(self.steps.iter().map(|(step, wanted)| match wanted {
+            true => multiples(step),
+            false => not(multiples(step)),
+        }));
+        Ast::And(parts)
+    }
+}
+
+fn power_of_ten(units: u64) -> Option<u32> {
+    Some(units.ilog10()).filter(|&zeros| 10u64.pow(zeros) == units)
+}
+
+fn multiples(step: &Decimal) -> Ast {
+    let (units, places) = step.scaled().expect("longer steps are refused");
+    let zeros = r"(?:\.0+)?";
+    let regex = |text: String| Ast::Regex(text);
+    match (power_of_ten(units), places) {
+        (Some(tens), 0) => regex(format!("-?(?:0|[0-9]+0{{{tens}}}){zeros}")),
+        (Some(0), _) => regex(format!(r"-?[0-9]+(?:\.[0-9]{{1,{places}}}0*)?")),
+        (_, 0) => Ast::Concat(vec![
+            regex("-?".to_owned()),
+            Ast::MultipleOf(units as u32, 0),
+            regex(zeros.to_owned()),
+        ]),
+        _ => {
+            let multiple = Ast::MultipleOf(units as u32, places);
+            let pointed = Ast::And(vec![multiple.clone(), regex(r".*\..*".to_owned())]);
+            let padded = Ast::Concat(vec![pointed, regex("0+".to_owned())]);
+            Ast::Concat(vec![regex("-?".to_owned()), Ast::Or(vec![multiple, padded])])
+        }
+    }
+}
+
+/// The numbers above a bound. With the two signs swapped, the negatives of those.
+fn above(bound: &Bound, [plus, minus]: [&str; 2]) -> Ast {
+    let signed = |sign: &str, magnitude: Ast| {
+        let unsigned = Ast::And(vec![magnitude, Ast::Regex("[0-9.]+".to_owned())]);
+        Ast::Concat(vec![Ast::Literal(sign.to_owned()), unsigned])
+    };
+    let greater = greater(&bound.limit);
+    let at_least = Ast::Or(vec![greater.clone(), Ast::Regex(equal(&bound.limit))]);
+    if bound.limit.negative || (bound.limit.is_zero() && !bound.exclusive) {
+        let too_low = if bound.exclusive { at_least } else { greater };
+        not(signed(minus, too_low))
+    } else {
+        signed(plus, if bound.exclusive { greater } else { at_least })
+    }
+}
+
+/// The spellings of a number's magnitude.
+fn equal(number: &Decimal) -> String {
+    match number.spelled() {
+        (whole, fraction) if fraction.is_empty() => format!(r"{whole}(?:\.0+)?"),
+        (whole, fraction) => format!(r"{whole}\.{fraction}0*"),
+    }
+}
+
+/// The magnitudes greater than a number's.
+fn greater(number: &Decimal) -> Ast {
+    let (whole, fraction) = number.spelled();
+    // Either this digit is greater and anything follows, or it is equal and the rest is greater.
+    let step = |digit: u8, anything: &str, rest: Ast| {
+        let mut options = vec![Ast::Concat(vec![Ast::Byte(digit), rest])];
+        if digit < b'9' {
+            options.push(Ast::Regex(format!("[{}-9]{anything}", char::from(digit + 1))));
+        }
+        Ast::Or(options)
+    };
+    let past_the_end = Ast::Regex("0*[1-9][0-9]*".to_owned());
+    let after = (fraction.bytes().rev()).fold(past_the_end, |rest, d| step(d, "[0-9]*", rest));
+    let after = Ast::Concat(vec![Ast::Byte(b'.'), after]);
+    let decimals = r"(?:\.[0-9]+)?";
+    let as_long = (whole.bytes().rev().enumerate()).fold(after, |rest, (left, digit)| {
+        step(digit, &format!("[0-9]{{{left}}}{decimals}"), rest)
+    });
+    let longer = Ast::Regex(format!("[0-9]{{{},}}{decimals}", whole.len() + 1));
+    Ast::Or(vec![as_long, longer])
+}

@@ -1,0 +1,208 @@
+//! The ECMAScript regexes of `pattern` as languages of whole strings.
+//!
+//! Each part is translated together with the language of what follows it, so that a lookahead
+//! becomes an intersection and `$` the empty string.
+
+use std::sync::{Mutex, OnceLock};
+
+use derivre::{Regex, RegexAst as Ast, RegexBuilder};
+
+use super::ecmascript::{self, Fault, Part};
+use super::{formats, invalid, unsupported};
+use crate::constraint::language::{anything, some_text};
+use crate::error::Result;
+
+/// Alternatives with assertions each take a copy of what follows them.
+const MAX_COPIED_PARTS: usize = 20_000;
+
+pub struct Pattern {
+    pub language: Ast,
+    /// Whether its strings have a greatest length.
+    pub is_bounded: bool,
+    matcher: OnceLock<Mutex<Regex>>,
+}
+
+impl Pattern {
+    pub fn parse(source: &str, pointer: &str) -> Result<Self> {
+        let translate = || {
+            let part = ecmascript::parse(source)?;
+            let mut budget = MAX_COPIED_PARTS;
+            let rest = Rest::anywhere(anything());
+            let found = followed_by(&part, rest, &mut budget)?;
+            let language = match (found.at_start, found.later) {
+                (Some(at_start), Ast::NoMatch) => at_start,
+                (None, later) => Ast::Concat(vec![anything(), later]),
+                (Some(at_start), later) => {
+                    Ast::Or(vec![at_start, Ast::Concat(vec![some_text(), later])])
+                }
+            };
+            Ok(Self::new(language, source.ends_with('$') && part.is_bounded()))
+        };
+        translate().map_err(|fault| match fault {
+            Fault::Malformed(why) => invalid(pointer, format!("the pattern is no regex: {why}")),
+            Fault::Unsupported(what) => unsupported(pointer, format!("the pattern has {what}")),
+        })
+    }
+
+    pub fn format(name: &str) -> Option<Self> {
+        Some(Self::new(formats::language(name)?, false))
+    }
+
+    fn new(language: Ast, is_bounded: bool) -> Self {
+        Self {
+            language,
+            is_bounded,
+            matcher: OnceLock::new(),
+        }
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let matcher = self.matcher.get_or_init(|| {
+            let mut builder = RegexBuilder::new();
+            let expression = builder.mk(&self.language).expect("classes were parsed");
+            Mutex::new(builder.into_regex(expression))
+        });
+        matcher.lock().expect("no holder panics").is_match(text)
+    }
+}
+
+/// The language of the rest of the string, from some point on.
+#[derive(Clone)]
+struct Rest {
+    /// If that point is the string's start, and `^` makes that matter.
+    at_start: Option<Ast>,
+    later: Ast,
+}
+
+impl Rest {
+    fn anywhere(later: Ast) -> Self {
+        let at_start = None;
+        Self { at_start, later }
+    }
+
+    fn into_start(self) -> Ast {
+        self.at_start.unwrap_or(self.later)
+    }
+
+    fn combine(rests: Vec<Self>, join: impl Fn(Vec<Ast>) -> Ast) -> Self {
+        let anchored = rests.iter().any(|rest| rest.at_start.is_some());
+        let starts = || rests.iter().cloned().map(Self::into_start).collect();
+        Self {
+            at_start: anchored.then(|| join(starts())),
+            later: join(rests.into_iter().map(|rest| rest.later).collect()),
+        }
+    }
+
+    fn size(&self) -> usize {
+        fn size(ast: &Ast) -> usize {
+            1 + ast.get_args().iter().map(size).sum::<usize>()
+        }
+        size(&self.later) + self.at_start.as_ref().map_or(0, size)
+    }
+}
+
+fn either(mut options: Vec<Ast>) -> Ast {
+    options.retain(|option| !matches!(option, Ast::NoMatch));
+    match options.len() {
+        0 => Ast::NoMatch,
+        _ => Ast::Or(options),
+    }
+}
+
+fn then(first: Ast, second: Ast) -> Ast {
+    match second {
+        Ast::NoMatch => second,
+        _ => Ast::Concat(vec![first, second]),
+    }
+}
+
+fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Fault> {
+    if let Some(plain) = part.plain() {
+        let at_start = rest.at_start.filter(|_| part.can_be_empty());
+        let at_start = at_start.map(|at_start| {
+            let taken = Ast::And(vec![plain.clone(), some_text()]);
+            either(vec![at_start, then(taken, rest.later.clone())])
+        });
+        let later = then(plain, rest.later);
+        return Ok(Rest { at_start, later });
+    }
+    let mut copy = |rest: &Rest, times: usize| {
+        let left = budget.checked_sub(rest.size() * times);
+        *budget = left.ok_or(Fault::Unsupported("too many anchors or lookaheads"))?;
+        Ok(())
+    };
+    match part {
+        Part::Start => Ok(Rest {
+            at_start: Some(rest.into_start()),
+            later: Ast::NoMatch,
+        }),
+        Part::End => {
+            let end = |mut rest: Vec<Ast>| {
+                rest.push(Ast::EmptyString);
+                Ast::And(rest)
+            };
+            Ok(Rest::combine(vec![rest], end))
+        }
+        Part::Ahead { wanted, part } => {
+            copy(&rest, 1)?;
+            let mut ahead = followed_by(part, Rest::anywhere(anything()), budget)?;
+            if !wanted {
+                ahead = Rest::combine(vec![ahead], |found| Ast::Not(Box::new(Ast::Or(found))));
+            }
+            Ok(Rest::combine(vec![ahead, rest], Ast::And))
+        }
+        Part::Sequence(parts) => {
+            (parts.iter().rev()).try_fold(rest, |rest, part| followed_by(part, rest, budget))
+        }
+        Part::Either(parts) => {
+            copy(&rest, parts.len())?;
+            let options = (parts.iter()).map(|part| followed_by(part, rest.clone(), budget));
+            Ok(Rest::combine(options.collect::<Result<_, _>>()?, either))
+        }
+        Part::Repeat(part, min, u32::MAX) => {
+            let unrepeatable = Fault::Unsupported("an anchor or lookahead under `*` or `+`");
+            let mut rest = guarded_run(part, rest, budget)?.ok_or(unrepeatable)?;
+            for _ in 0..*min {
+                rest = followed_by(part, rest, budget)?;
+            }
+            Ok(rest)
+        }
+        Part::Repeat(part, min, max) => {
+            let mut tail = rest.clone();
+            for index in (0..*max).rev() {
+                let left = budget.checked_sub(tail.size());
+                *budget = left.ok_or(Fault::Unsupported("too many anchors or lookaheads"))?;
+                tail = followed_by(part, tail, budget)?;
+                if index >= *min {
+                    tail = Rest::combine(vec![tail, rest.clone()], either);
+                }
+            }
+            Ok(tail)
+        }
+        Part::Class(_) => unreachable!("a class is plain"),
+    }
+}
+
+/// `((?!word).)*$`: a run to the end of the string in which `word` starts nowhere.
+fn guarded_run(part: &Part, rest: Rest, budget: &mut usize) -> Result<Option<Rest>, Fault> {
+    let ends_here = match &rest.later {
+        Ast::And(parts) => matches!(parts.last(), Some(Ast::EmptyString)),
+        _ => false,
+    };
+    let Part::Sequence(parts) = part else {
+        return Ok(None);
+    };
+    let [Part::Ahead { wanted, part: word }, class @ Part::Class(_)] = &parts[..] else {
+        return Ok(None);
+    };
+    let Some(found) = word.plain().filter(|_| !wanted && !word.can_be_empty()) else {
+        return Ok(None);
+    };
+    if !ends_here {
+        return Ok(None);
+    }
+    let run = Part::Repeat(Box::new(class.clone()), 0, u32::MAX);
+    let absent = Ast::Not(Box::new(Ast::Concat(vec![anything(), found, anything()])));
+    let both = vec![Rest::anywhere(absent), followed_by(&run, rest, budget)?];
+    Ok(Some(Rest::combine(both, Ast::And)))
+}

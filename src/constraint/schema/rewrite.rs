@@ -1,0 +1,398 @@
+//! Rewrites what a value must and must not fit as a union of shapes.
+//!
+//! A shape never leaves out a value that fits. Where it holds more, because no grammar could be
+//! exact or the union would grow too large, it names the subschema to check while decoding.
+
+use std::rc::Rc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use serde_json::Value;
+
+use super::node::*;
+use super::numbers::Numbers;
+use super::shape::*;
+use crate::constraint::language::Emptiness;
+use crate::constraint::limits::{MAX_REWRITE_STEPS, past_limit};
+use crate::error::Result;
+
+/// Conditions and negations may split one value into this many shapes.
+pub const MAX_SPLIT: usize = 48;
+/// Several `anyOf` or `oneOf` on one value may multiply to this many.
+const MAX_PRODUCT: usize = 400;
+/// Overlapping `patternProperties` may split the keys into this many sets.
+const MAX_KEY_SETS: usize = 64;
+/// How far down a shape's children are searched for one that has no value.
+const MAX_LOOKAHEAD: usize = 24;
+
+/// A subschema, and whether a value must fit it or must not.
+pub type Demand = (NodeId, bool);
+
+pub struct Rewriter<'a> {
+    pub graph: &'a Graph,
+    goals: IndexSet<Vec<Demand>, FxBuildHasher>,
+    /// `None` while the goal is being rewritten.
+    rewritten: FxHashMap<Goal, Option<Rc<[Shape]>>>,
+    depth: usize,
+    steps: usize,
+    pub emptiness: Emptiness,
+    empty_strings: FxHashMap<Strings, bool>,
+    empty_numbers: FxHashMap<Numbers, bool>,
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self {
+            graph,
+            goals: [vec![], vec![(ROOT, true), (ROOT, false)]].into_iter().collect(),
+            rewritten: [(NOTHING, Some(Rc::from([])))].into_iter().collect(),
+            depth: 0,
+            steps: 0,
+            emptiness: Emptiness::default(),
+            empty_strings: FxHashMap::default(),
+            empty_numbers: FxHashMap::default(),
+        }
+    }
+
+    pub fn demands(&self, goal: Goal) -> &[Demand] {
+        &self.goals[goal]
+    }
+
+    /// `goal` with one more demand.
+    pub fn narrow(&mut self, goal: Goal, (mut node, wanted): Demand) -> Goal {
+        while let [Keyword::AllOf(nodes)] = &self.graph.nodes[node].keywords[..]
+            && let [only] = nodes[..]
+        {
+            node = only;
+        }
+        let met = match &self.graph.nodes[node].keywords[..] {
+            [] => Some(wanted),
+            [Keyword::Type(kinds)] if kinds.is_empty() => Some(!wanted),
+            _ => (self.goals[goal].iter())
+                .find(|&&(known, _)| known == node)
+                .map(|&(_, known)| known == wanted),
+        };
+        match met {
+            _ if goal == NOTHING => NOTHING,
+            Some(true) => goal,
+            Some(false) => NOTHING,
+            None => {
+                let demands = [&self.goals[goal][..], &[(node, wanted)]].concat();
+                self.steps += demands.len();
+                self.goals.insert_full(demands).0
+            }
+        }
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Result<()> {
+        self.steps += steps;
+        match self.steps > MAX_REWRITE_STEPS {
+            true => Err(past_limit(MAX_REWRITE_STEPS, "steps of rewriting")),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether to leave what can be checked while decoding to those checks.
+    pub fn is_tired(&self) -> bool {
+        self.steps > MAX_REWRITE_STEPS / 16
+    }
+
+    pub fn shapes(&mut self, goal: Goal) -> Result<Rc<[Shape]>> {
+        if let Some(Some(shapes)) = self.rewritten.get(&goal) {
+            return Ok(shapes.clone());
+        }
+        self.rewritten.insert(goal, None);
+        self.depth += 1;
+        let mut demands = self.goals[goal].clone();
+        demands.sort_by_key(|&(_, wanted)| !wanted);
+        let mut shapes = Shape::all();
+        for demand in demands {
+            shapes = self.apply(shapes, demand)?;
+        }
+        let mut seen = FxHashSet::default();
+        shapes.retain(|shape| {
+            (shape.exact()).is_none_or(|value| self.meets(goal, value) && seen.insert(identity(value)))
+        });
+        let shapes: Rc<[Shape]> = self.inhabited(shapes)?.into();
+        self.depth -= 1;
+        self.rewritten.insert(goal, Some(shapes.clone()));
+        Ok(shapes)
+    }
+
+    pub fn meets(&self, goal: Goal, value: &Value) -> bool {
+        (self.goals[goal].iter()).all(|&(node, wanted)| self.graph.fits(node, value) == wanted)
+    }
+
+    /// Exact values may pass unjudged: `shapes` tests them against the whole goal.
+    pub fn apply(&mut self, shapes: Vec<Shape>, (node, wanted): Demand) -> Result<Vec<Shape>> {
+        self.spend(1 + shapes.iter().map(Shape::weight).sum::<usize>())?;
+        let (exact, mut shapes): (Vec<_>, _) = shapes.into_iter().partition(|s| s.exact().is_some());
+        if wanted {
+            for keyword in &self.graph.nodes[node].keywords {
+                if shapes.iter().any(|shape: &Shape| shape.exact().is_none()) {
+                    shapes = self.keep(shapes, node, keyword)?;
+                }
+            }
+        } else {
+            shapes = self.subtract(shapes, node)?;
+        }
+        shapes.extend(exact);
+        Ok(shapes)
+    }
+
+    /// The union of what each list of demands leaves of `shapes`.
+    pub fn branch(
+        &mut self,
+        shapes: &[Shape],
+        branches: impl Iterator<Item = Vec<Demand>>,
+    ) -> Result<Vec<Shape>> {
+        let mut union = Vec::new();
+        for demands in branches {
+            let mut kept = shapes.to_vec();
+            for demand in demands {
+                if kept.iter().any(|shape| shape.exact().is_none()) {
+                    kept = self.apply(kept, demand)?;
+                }
+            }
+            let kept = self.inhabited(kept)?;
+            self.unite(&mut union, kept)?;
+        }
+        Ok(union)
+    }
+
+    pub fn unite(&mut self, union: &mut Vec<Shape>, shapes: Vec<Shape>) -> Result<()> {
+        for shape in shapes {
+            if shape.exact().is_none() {
+                self.spend(union.len() / 8)?;
+            }
+            if shape.exact().is_some() || !union.contains(&shape) {
+                union.push(shape);
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, shapes: Vec<Shape>, node: NodeId, keyword: &Keyword) -> Result<Vec<Shape>> {
+        let (mut exact, shapes): (Vec<_>, Vec<_>) =
+            shapes.into_iter().partition(|shape| shape.exact().is_some());
+        let is_container = |shape: &&Shape| matches!(shape.form, Form::Array(_) | Form::Object(_));
+        let containers = |shapes: &[Shape]| shapes.iter().filter(is_container).count();
+        let unmet = |shapes: Vec<Shape>| shapes.into_iter().map(|s| s.leaving(node)).collect();
+        let mut kept = match keyword {
+            Keyword::Values(values, _) => {
+                self.spend(values.len())?;
+                let has = |value: &Value| shapes.iter().any(|shape| shape.has(Kind::of(value)));
+                let values = values.iter().filter(|value| has(value)).cloned();
+                values.map(Form::Exact).map(Shape::new).collect()
+            }
+            Keyword::AllOf(nodes) => {
+                (nodes.iter()).try_fold(shapes, |shapes, &node| self.apply(shapes, (node, true)))?
+            }
+            &Keyword::Not(node) => self.apply(shapes, (node, false))?,
+            Keyword::AnyOf(nodes) | Keyword::OneOf(nodes)
+                if containers(&shapes) > 2 && containers(&shapes) * nodes.len() > MAX_PRODUCT =>
+            {
+                unmet(shapes)
+            }
+            Keyword::AnyOf(nodes) => self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?,
+            Keyword::OneOf(nodes) => {
+                let alone = |chosen: usize| {
+                    let others = (0..nodes.len()).filter(|&other| other != chosen);
+                    let demands = [chosen].into_iter().chain(others);
+                    demands.map(|i| (nodes[i], i == chosen)).collect()
+                };
+                self.spend(nodes.len() * nodes.len() / 64)?;
+                self.branch(&shapes, (0..nodes.len()).map(alone))?
+            }
+            &Keyword::If([condition, then, otherwise]) => {
+                let branches = [(true, then), (false, otherwise)]
+                    .map(|(holds, outcome)| vec![(condition, holds), (outcome, true)]);
+                match self.branch(&shapes, branches.into_iter())? {
+                    split if containers(&split) > containers(&shapes).max(MAX_SPLIT) => unmet(shapes),
+                    split => split,
+                }
+            }
+            _ => (shapes.into_iter())
+                .filter_map(|shape| self.restrict(shape, node, keyword).transpose())
+                .collect::<Result<_>>()?,
+        };
+        kept.append(&mut exact);
+        Ok(kept)
+    }
+
+    /// Applies a keyword that leaves at most one shape.
+    fn restrict(
+        &mut self,
+        mut shape: Shape,
+        node: NodeId,
+        keyword: &Keyword,
+    ) -> Result<Option<Shape>> {
+        let mut exact = true;
+        match (keyword, &mut shape.form) {
+            (Keyword::Type(kinds), _) => return Ok(shape.of_kind(|kind| kinds.contains(&kind))),
+            (&Keyword::AtLeast(kind, min), _) => {
+                (shape.size(kind).into_iter()).for_each(|size| size.at_least(min));
+            }
+            (&Keyword::AtMost(kind, max), _) => {
+                (shape.size(kind).into_iter()).for_each(|size| size.at_most(max));
+            }
+            (Keyword::Minimum(bound), Form::Number(numbers)) => numbers.raise(bound.clone()),
+            (Keyword::Maximum(bound), Form::Number(numbers)) => numbers.lower(bound.clone()),
+            (Keyword::MultipleOf(step), Form::Number(numbers)) => {
+                exact = Numbers::can_spell_step(step);
+                numbers.steps.extend(exact.then(|| (step.clone(), true)));
+            }
+            (&Keyword::Pattern(pattern), Form::String(strings)) => {
+                *strings = std::mem::take(strings).matching(pattern, true);
+            }
+            (Keyword::Items(items), Form::Array(arrays)) => {
+                for index in 0..items.prefix.len().max(arrays.prefix.len()) {
+                    let goal = arrays.item(index);
+                    *goal = self.narrow_by(*goal, items.at(index));
+                }
+                arrays.rest = self.narrow_by(arrays.rest, items.rest);
+            }
+            (Keyword::Contains(contains), Form::Array(arrays)) => {
+                let mut possible = false;
+                for &goal in arrays.prefix.iter().chain([&arrays.rest]) {
+                    let goal = self.narrow(goal, (contains.node, true));
+                    possible |= !self.is_empty(goal)?;
+                }
+                if contains.min > contains.max || (contains.min > 0 && !possible) {
+                    return Ok(None);
+                }
+                arrays.size.at_least(contains.min);
+                exact = contains.min == 0 && contains.max == usize::MAX;
+            }
+            (Keyword::UniqueItems, Form::Array(arrays)) => {
+                arrays.unique = true;
+                exact = arrays.size.max <= 1;
+            }
+            (Keyword::Properties(properties), Form::Object(objects)) => {
+                exact = self.describe(objects, properties)?;
+            }
+            (Keyword::Required(keys), Form::Object(objects)) => {
+                (keys.iter()).for_each(|key| objects.member(key, self.graph).required = true);
+            }
+            (&Keyword::PropertyNames(names), Form::Object(objects)) => {
+                objects.names = self.narrow(objects.names, (names, true));
+                objects.speaks_of_others = true;
+            }
+            (&Keyword::Unevaluated(Kind::Object, rest), Form::Object(objects)) => {
+                // Keys that no other keyword has spoken of can only be left over.
+                if !objects.speaks_of_others {
+                    (objects.others.iter_mut()).for_each(|(_, goal)| {
+                        *goal = self.narrow(*goal, (rest, true));
+                    });
+                }
+                objects.speaks_of_others = true;
+                exact = false;
+            }
+            (Keyword::Unevaluated(Kind::Array, _), Form::Array(_)) => exact = false,
+            _ => {}
+        }
+        Ok(Some(if exact { shape } else { shape.leaving(node) }))
+    }
+
+    fn narrow_by(&mut self, goal: Goal, nodes: impl IntoIterator<Item = NodeId>) -> Goal {
+        (nodes.into_iter()).fold(goal, |goal, node| self.narrow(goal, (node, true)))
+    }
+
+    /// Returns whether the result is exact.
+    fn describe(&mut self, objects: &mut Objects, properties: &Properties) -> Result<bool> {
+        self.spend(properties.named.len() + objects.members.len() * properties.patterns.len())?;
+        for key in properties.named.keys() {
+            let next = objects.listed;
+            let member = objects.member(key, self.graph);
+            member.rank = member.rank.min(next);
+            objects.listed += usize::from(member.rank == next);
+        }
+        for (key, member) in &mut objects.members {
+            member.goal = self.narrow_by(member.goal, properties.of(key, self.graph));
+        }
+        objects.speaks_of_others |= properties.rest.is_some() || !properties.patterns.is_empty();
+        let unmatched = |(keys, goal): &(Strings, Goal)| (keys.clone(), *goal, properties.rest);
+        let mut sets: Vec<_> = objects.others.iter().map(unmatched).collect();
+        for &(pattern, node) in &properties.patterns {
+            for (keys, goal, rest) in std::mem::take(&mut sets) {
+                let inside = keys.clone().matching(pattern, true);
+                if goal == NOTHING || self.has_no_string(&inside)? {
+                    sets.push((keys, goal, rest));
+                    continue;
+                }
+                sets.push((inside, self.narrow(goal, (node, true)), None));
+                let outside = keys.matching(pattern, false);
+                if !self.has_no_string(&outside)? {
+                    sets.push((outside, goal, rest));
+                }
+            }
+            if sets.len() > MAX_KEY_SETS {
+                return Ok(false);
+            }
+        }
+        let finish = |(keys, goal, rest)| (keys, self.narrow_by(goal, rest));
+        objects.others = sets.into_iter().map(finish).collect();
+        Ok(true)
+    }
+
+    /// Drops shapes that surely hold no value.
+    pub fn inhabited(&mut self, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
+        let mut kept = Vec::with_capacity(shapes.len());
+        for shape in shapes {
+            let empty = match &shape.form {
+                Form::Exact(_) => false,
+                Form::Number(numbers) => self.has_no_number(numbers)?,
+                Form::String(strings) => self.has_no_string(strings)?,
+                Form::Array(arrays) => {
+                    let items = arrays.prefix.iter().copied().chain([arrays.rest]);
+                    arrays.size.min > arrays.size.max || self.any_empty(items.take(arrays.size.min))?
+                }
+                Form::Object(objects) => {
+                    let required = objects.members.values().filter(|member| member.required);
+                    required.clone().count().max(objects.size.min) > objects.size.max
+                        || required.clone().any(|member| member.goal == NOTHING)
+                        || self.any_empty(required.map(|member| member.goal))?
+                }
+            };
+            kept.extend((!empty).then_some(shape));
+        }
+        Ok(kept)
+    }
+
+    fn any_empty(&mut self, goals: impl Iterator<Item = Goal>) -> Result<bool> {
+        for goal in goals {
+            if self.is_empty(goal)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// False when unsure.
+    pub fn is_empty(&mut self, goal: Goal) -> Result<bool> {
+        Ok(match self.rewritten.get(&goal) {
+            Some(known) => known.as_ref().is_some_and(|shapes| shapes.is_empty()),
+            None => self.depth < MAX_LOOKAHEAD && self.shapes(goal)?.is_empty(),
+        })
+    }
+
+    fn has_no_number(&mut self, numbers: &Numbers) -> Result<bool> {
+        if !numbers.is_plainly_inhabited() && !self.empty_numbers.contains_key(numbers) {
+            let empty = self.emptiness.test(&numbers.language())?;
+            self.empty_numbers.insert(numbers.clone(), empty);
+        }
+        Ok(self.empty_numbers.get(numbers) == Some(&true))
+    }
+
+    fn has_no_string(&mut self, strings: &Strings) -> Result<bool> {
+        let Size { min, max } = strings.size;
+        if min > max || (strings.patterns.is_empty() && max > 0) {
+            return Ok(min > max);
+        }
+        if !self.empty_strings.contains_key(strings) {
+            let empty = self.emptiness.test(&strings.language(self.graph))?;
+            self.empty_strings.insert(strings.clone(), empty);
+        }
+        Ok(self.empty_strings[strings])
+    }
+}

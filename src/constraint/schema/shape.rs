@@ -1,0 +1,241 @@
+//! Sets of values of one type, in forms that a grammar can hold.
+
+use std::sync::Arc;
+
+use derivre::RegexAst as Ast;
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::node::{Graph, Kind, NodeId, PatternId};
+use super::numbers::Numbers;
+use crate::constraint::language::{not, sized};
+
+/// Stands for the values that fit some subschemas and do not fit some others.
+pub type Goal = usize;
+
+pub const ANYTHING: Goal = 0;
+pub const NOTHING: Goal = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    pub form: Form,
+    /// Subschemas that the form allows too much of, and that must be checked while decoding.
+    pub unmet: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    Exact(Arc<Value>),
+    Number(Numbers),
+    String(Strings),
+    Array(Arrays),
+    Object(Objects),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Size {
+    pub min: usize,
+    pub max: usize,
+}
+
+impl Default for Size {
+    fn default() -> Self {
+        let (min, max) = (0, usize::MAX);
+        Self { min, max }
+    }
+}
+
+impl Size {
+    pub fn at_least(&mut self, min: usize) {
+        self.min = self.min.max(min);
+    }
+
+    pub fn at_most(&mut self, max: usize) {
+        self.max = self.max.min(max);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Strings {
+    pub size: Size,
+    /// Each pattern, and whether the string must match it or must not.
+    pub patterns: Vec<(PatternId, bool)>,
+    pub except: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Arrays {
+    pub size: Size,
+    pub prefix: Vec<Goal>,
+    pub rest: Goal,
+    pub unique: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Objects {
+    pub size: Size,
+    pub members: IndexMap<Arc<str>, Member>,
+    /// The goal of each other key. Every key is in exactly one of the sets.
+    pub others: Vec<(Strings, Goal)>,
+    pub names: Goal,
+    /// How many members some `properties` listed.
+    pub listed: usize,
+    /// Whether the schema says anything of keys that it does not list.
+    pub speaks_of_others: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Member {
+    pub goal: Goal,
+    pub required: bool,
+    /// Its place in the output; a member that no `properties` lists comes last.
+    pub rank: usize,
+}
+
+impl Shape {
+    pub fn new(form: Form) -> Self {
+        let unmet = Vec::new();
+        Self { form, unmet }
+    }
+
+    /// Shapes that together hold every value.
+    pub fn all() -> Vec<Self> {
+        let objects = Objects {
+            size: Size::default(),
+            members: IndexMap::new(),
+            others: vec![(Strings::default(), ANYTHING)],
+            names: ANYTHING,
+            listed: 0,
+            speaks_of_others: false,
+        };
+        let forms = [
+            Form::Number(Numbers::default()),
+            Form::String(Strings::default()),
+            Form::Array(Arrays::default()),
+            Form::Object(objects),
+        ];
+        let constants = [Value::Null, true.into(), false.into()];
+        let constants = constants.map(|value| Form::Exact(Arc::new(value)));
+        forms.into_iter().chain(constants).map(Self::new).collect()
+    }
+
+    pub fn leaving(mut self, unmet: NodeId) -> Self {
+        if !self.unmet.contains(&unmet) {
+            self.unmet.push(unmet);
+        }
+        self
+    }
+
+    pub fn exact(&self) -> Option<&Value> {
+        match &self.form {
+            Form::Exact(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Whether it may hold values of this kind.
+    pub fn has(&self, kind: Kind) -> bool {
+        match &self.form {
+            Form::Exact(value) => Kind::of(value) == kind,
+            Form::Number(numbers) => match kind {
+                Kind::Integer => !numbers.no_integers,
+                Kind::Fraction => !numbers.no_fractions,
+                _ => false,
+            },
+            Form::String(_) => kind == Kind::String,
+            Form::Array(_) => kind == Kind::Array,
+            Form::Object(_) => kind == Kind::Object,
+        }
+    }
+
+    /// Keeps the values whose kind is `wanted`.
+    pub fn of_kind(mut self, wanted: impl Fn(Kind) -> bool) -> Option<Self> {
+        let kept = match &mut self.form {
+            Form::Exact(value) => wanted(Kind::of(value)),
+            Form::Number(numbers) => {
+                numbers.no_integers |= !wanted(Kind::Integer);
+                numbers.no_fractions |= !wanted(Kind::Fraction);
+                !(numbers.no_integers && numbers.no_fractions)
+            }
+            Form::String(_) => wanted(Kind::String),
+            Form::Array(_) => wanted(Kind::Array),
+            Form::Object(_) => wanted(Kind::Object),
+        };
+        kept.then_some(self)
+    }
+
+    /// Its count of characters, items or properties, if it is of this kind.
+    pub fn size(&mut self, kind: Kind) -> Option<&mut Size> {
+        match (&mut self.form, kind) {
+            (Form::String(Strings { size, .. }), Kind::String)
+            | (Form::Array(Arrays { size, .. }), Kind::Array)
+            | (Form::Object(Objects { size, .. }), Kind::Object) => Some(size),
+            _ => None,
+        }
+    }
+
+    /// What copying it costs.
+    pub fn weight(&self) -> usize {
+        match &self.form {
+            Form::Object(objects) => 2 + objects.members.len() / 4 + objects.others.len(),
+            Form::Array(arrays) => 1 + arrays.prefix.len() / 8,
+            Form::String(strings) => 1 + strings.except.len() / 2,
+            Form::Number(numbers) => 1 + numbers.except.len() / 2,
+            Form::Exact(_) => 1,
+        }
+    }
+}
+
+impl Strings {
+    pub fn language(&self, graph: &Graph) -> Ast {
+        let mut parts: Vec<_> = (self.patterns.iter())
+            .map(|&(pattern, wanted)| match &graph.patterns[pattern].language {
+                language if wanted => language.clone(),
+                language => not(language.clone()),
+            })
+            .collect();
+        if self.size != Size::default() || !self.patterns.iter().any(|&(_, wanted)| wanted) {
+            parts.push(sized(self.size.min, self.size.max));
+        }
+        if !self.except.is_empty() {
+            let texts = self.except.iter().cloned().map(Ast::Literal);
+            parts.push(not(Ast::Or(texts.collect())));
+        }
+        Ast::And(parts)
+    }
+
+    pub fn matching(mut self, pattern: PatternId, wanted: bool) -> Self {
+        if !self.patterns.contains(&(pattern, wanted)) {
+            self.patterns.push((pattern, wanted));
+        }
+        self
+    }
+}
+
+impl Arrays {
+    pub fn item(&mut self, index: usize) -> &mut Goal {
+        if self.prefix.len() <= index {
+            self.prefix.resize(index + 1, self.rest);
+        }
+        &mut self.prefix[index]
+    }
+}
+
+impl Objects {
+    /// The member of this name, which is taken out of the other keys if need be.
+    pub fn member(&mut self, key: &str, graph: &Graph) -> &mut Member {
+        if !self.members.contains_key(key) {
+            let holds = |&(pattern, wanted): &(PatternId, bool)| {
+                graph.patterns[pattern].matches(key) == wanted
+            };
+            let set = (self.others.iter()).find(|(keys, _)| keys.patterns.iter().all(holds));
+            let member = Member {
+                goal: set.map_or(NOTHING, |&(_, goal)| goal),
+                required: false,
+                rank: usize::MAX,
+            };
+            self.members.insert(key.into(), member);
+        }
+        &mut self.members[key]
+    }
+}

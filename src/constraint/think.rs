@@ -1,0 +1,161 @@
+//! Think, then answer: a free thought within a budget, in front of any other matcher.
+
+use std::sync::Arc;
+
+use super::Matcher;
+use super::vocabulary::Vocabulary;
+use crate::backend::Allowed;
+use crate::error::Result;
+
+const OPEN: &str = "<think>";
+const CLOSE: &str = "</think>";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Thinking {
+    /// Whether the prompt already ends inside `<think>`.
+    pub opened: bool,
+    /// The most tokens that the thought may take.
+    pub budget: usize,
+}
+
+/// The thought in the text of the tokens before `Matcher::answer_start`, without its tags.
+pub fn reasoning(thought: &str) -> &str {
+    let thought = thought.strip_prefix(OPEN).unwrap_or(thought);
+    let closed = thought.split_once(CLOSE);
+    closed.map_or(thought, |(inside, _)| inside).trim()
+}
+
+/// The tokens around and inside a thought.
+pub struct Tags {
+    vocabulary: Arc<Vocabulary>,
+    opening: Vec<u32>,
+    /// What ends a thought that has spent its budget.
+    closing: Vec<u32>,
+    /// What chat templates put between the thought and the answer.
+    gap: Vec<u32>,
+    inside: Option<Allowed>,
+}
+
+impl Tags {
+    pub fn new(vocabulary: Arc<Vocabulary>) -> Self {
+        let tokenizer = &vocabulary.tokenizer;
+        let text = |text: &str| vocabulary.split(text.as_bytes(), |_| false);
+        let tag = |tag| tokenizer.token_id(tag).map_or_else(|| text(tag), |token| vec![token]);
+        let mut inside = toktrie::SimpleVob::alloc(vocabulary.size() as usize);
+        let texts = (0..vocabulary.size()).filter(|&token| !vocabulary.text(token).is_empty());
+        texts.chain(tag(CLOSE)).for_each(|token| inside.allow_token(token));
+        Self {
+            opening: [tag(OPEN), text("\n")].concat(),
+            closing: [text("\n"), tag(CLOSE)].concat(),
+            gap: text("\n\n"),
+            inside: vocabulary.allowed(inside, false),
+            vocabulary,
+        }
+    }
+}
+
+pub struct Thinker {
+    tags: Arc<Tags>,
+    answer: Option<Box<dyn Matcher>>,
+    /// The token counts at which the thought starts and at which its budget is spent.
+    start: usize,
+    limit: usize,
+    tokens: Vec<u32>,
+    /// The token count at which the closing tag was whole.
+    closed: Option<usize>,
+}
+
+impl Thinker {
+    pub fn new(tags: Arc<Tags>, thinking: Thinking, answer: Option<Box<dyn Matcher>>) -> Self {
+        let start = if thinking.opened { 0 } else { tags.opening.len() };
+        Self {
+            tags,
+            answer,
+            start,
+            limit: start.saturating_add(thinking.budget),
+            tokens: Vec::new(),
+            closed: None,
+        }
+    }
+
+    /// The tokens of a tag that must come next.
+    fn tag(&self) -> &[u32] {
+        let (tag, start) = match self.closed {
+            Some(closed) => (&self.tags.gap[..], closed),
+            None if self.tokens.len() >= self.limit => (&self.tags.closing[..], self.limit),
+            None => (&self.tags.opening[..self.start], 0),
+        };
+        tag.get(self.tokens.len() - start..).unwrap_or_default()
+    }
+
+    fn answering(&mut self) -> Option<&mut Box<dyn Matcher>> {
+        self.answer_start().and(self.answer.as_mut())
+    }
+
+    fn has_closed(&self) -> bool {
+        let recent = &self.tokens[self.tokens.len().saturating_sub(CLOSE.len())..];
+        let bytes = |&token| self.tags.vocabulary.tokenizer.token_bytes(token);
+        let text: Vec<u8> = recent.iter().flat_map(bytes).copied().collect();
+        text.windows(CLOSE.len()).any(|window| window == CLOSE.as_bytes())
+    }
+}
+
+impl Matcher for Thinker {
+    fn allowed(&mut self) -> Result<Option<Allowed>> {
+        if let Some(answer) = self.answering() {
+            return answer.allowed();
+        }
+        Ok(match (self.tag().first(), self.closed) {
+            (Some(&next), _) => Some(Allowed::Few(Arc::new([next]))),
+            (None, Some(_)) => Some(Allowed::Below(self.tags.vocabulary.size())),
+            (None, None) => self.tags.inside.clone(),
+        })
+    }
+
+    fn forced(&mut self) -> Result<Vec<u32>> {
+        match self.answering() {
+            Some(answer) => answer.forced(),
+            None => Ok(self.tag().to_vec()),
+        }
+    }
+
+    fn consume(&mut self, token: u32) -> Result<()> {
+        if let Some(answer) = self.answering() {
+            answer.consume(token)?;
+        }
+        self.tokens.push(token);
+        if self.closed.is_none() && self.has_closed() {
+            self.closed = Some(self.tokens.len());
+        }
+        Ok(())
+    }
+
+    fn rollback(&mut self, tokens: usize) -> Result<()> {
+        let answered = self.answer_start().map_or(0, |start| self.tokens.len() - start);
+        if let Some(answer) = self.answering() {
+            answer.rollback(tokens.min(answered))?;
+        }
+        self.tokens.truncate(self.tokens.len() - tokens);
+        self.closed = self.closed.filter(|&closed| closed <= self.tokens.len());
+        Ok(())
+    }
+
+    fn is_complete(&mut self) -> bool {
+        self.answering().is_some_and(|answer| answer.is_complete())
+    }
+
+    fn retreat(&mut self) -> Result<Option<usize>> {
+        let taken = self.answering().map_or(Ok(None), |answer| answer.retreat())?;
+        self.tokens.truncate(self.tokens.len() - taken.unwrap_or(0));
+        Ok(taken)
+    }
+
+    fn unsettled(&self) -> usize {
+        self.answer.as_ref().map_or(0, |answer| answer.unsettled())
+    }
+
+    fn answer_start(&self) -> Option<usize> {
+        let start = self.closed? + self.tags.gap.len();
+        (start <= self.tokens.len()).then_some(start)
+    }
+}
