@@ -1,5 +1,6 @@
 //! Flags to validated requests; printing and progress. A file or folder per subcommand.
 
+mod check;
 mod completions;
 pub mod console;
 pub mod constraint_flags;
@@ -29,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Compile a constraint with no model, and test texts against it
+    Check(check::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -38,6 +41,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     console::set_quiet(cli.quiet);
     let result = match cli.command {
+        Command::Check(args) => check::run(args),
         Command::Completions(args) => completions::run(args),
     };
     result.unwrap_or_else(|error| console::fail(&error))

@@ -104,10 +104,13 @@ impl Checked {
             suspects.extend(quoted.filter(|&token| all || vocabulary.text(token)[0] == b'"'));
         }
         let ways = self.abandoned.iter();
-        let tails: Vec<_> = ways.filter_map(|way| way.text.strip_prefix(&self.text[..])).collect();
+        let tails: Vec<_> = ways
+            .filter_map(|way| way.text.strip_prefix(&self.text[..]))
+            .collect();
         if !tails.is_empty() {
             let trie = &vocabulary.tries().all;
-            let repeats = |&token: &u32| tails.iter().any(|tail| trie.token(token).starts_with(tail));
+            let repeats =
+                |&token: &u32| tails.iter().any(|tail| trie.token(token).starts_with(tail));
             suspects.extend((0..vocabulary.size()).filter(repeats));
         }
         suspects
@@ -115,7 +118,8 @@ impl Checked {
 
     fn abandon_last_token(&mut self, is_hopeless: bool) -> Result<()> {
         let text = self.text.clone();
-        self.abandoned.retain(|way| way.is_hopeless != is_hopeless || !way.text.starts_with(&text));
+        self.abandoned
+            .retain(|way| way.is_hopeless != is_hopeless || !way.text.starts_with(&text));
         self.abandoned.push(Abandoned { text, is_hopeless });
         self.rollback(1)
     }
@@ -210,6 +214,10 @@ impl Matcher for Checked {
     }
 
     fn unsettled(&self) -> usize {
-        if self.can_retreat { self.consumed().min(REACH) } else { 0 }
+        if self.can_retreat {
+            self.consumed().min(REACH)
+        } else {
+            0
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::schema::Keys;
 use super::think::{Tags, Thinker, Thinking};
 use super::vocabulary::Vocabulary;
 use super::{Constraint, Matcher, Spec};
-use crate::error::Result;
+use crate::error::{RefusalKind, Result};
 use crate::text::Tokenizer;
 
 const MAX_CACHED: usize = 16;
@@ -23,12 +23,16 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
-        Self {
+    pub fn new(tokenizer: Arc<Tokenizer>) -> Result<Self> {
+        if tokenizer.end_tokens().is_empty() {
+            let reason = "the vocabulary has no token that ends an output";
+            return Err(RefusalKind::ConstraintVocab.because(reason).into());
+        }
+        Ok(Self {
             vocabulary: Arc::new(Vocabulary::new(tokenizer)),
             cached: Mutex::default(),
             tags: OnceLock::new(),
-        }
+        })
     }
 
     pub fn compile(&self, spec: &Spec) -> Result<Arc<Constraint>> {

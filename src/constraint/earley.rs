@@ -20,7 +20,9 @@ pub fn rejected(token: u32) -> Error {
 
 /// Fails if the parser has run into one of its limits.
 pub fn check_limits(parser: &Parser) -> Result<()> {
-    parser.get_error().map_or(Ok(()), |error| Err(too_hard(error.message())))
+    parser
+        .get_error()
+        .map_or(Ok(()), |error| Err(too_hard(error.message())))
 }
 
 fn too_hard(error: impl Display) -> Error {

@@ -41,7 +41,11 @@ impl RegexIndex {
         let limit = Some(MAX_AUTOMATON_BYTES);
         let automaton = DFA::builder()
             .thompson(thompson::Config::new().nfa_size_limit(limit))
-            .configure(Config::new().dfa_size_limit(limit).determinize_size_limit(limit))
+            .configure(
+                Config::new()
+                    .dfa_size_limit(limit)
+                    .determinize_size_limit(limit),
+            )
             .build(&regex)
             .ok()?;
         let start = automaton.universal_start_state(Anchored::Yes)?;
@@ -65,14 +69,21 @@ impl RegexIndex {
         let end = vocabulary.size();
         let mut tokens = outlines_core::vocabulary::Vocabulary::new(end);
         for token in usable {
-            tokens.try_insert(vocabulary.text(token).to_vec(), token).ok()?;
+            tokens
+                .try_insert(vocabulary.text(token).to_vec(), token)
+                .ok()?;
         }
         // Its automaton is built from the same regex in the same way, so the states are the same.
         let index = Index::new(&regex, &tokens).ok()?;
         let describe = |state: StateID| {
             let mut next = toktrie::SimpleVob::alloc(end as usize);
-            let tokens = index.allowed_tokens_iter(&state.as_u32()).into_iter().flatten();
-            tokens.filter(|&&token| token != end).for_each(|&token| next.allow_token(token));
+            let tokens = index
+                .allowed_tokens_iter(&state.as_u32())
+                .into_iter()
+                .flatten();
+            tokens
+                .filter(|&&token| token != end)
+                .for_each(|&token| next.allow_token(token));
             let may_end = index.is_final_state(&state.as_u32());
             let described = State {
                 is_last: may_end && next.is_zero(),
@@ -139,11 +150,14 @@ impl Matcher for Indexed {
     }
 
     fn forced(&mut self) -> Result<Vec<u32>> {
-        let RegexIndex { index, vocabulary, .. } = &*self.regex;
+        let RegexIndex {
+            index, vocabulary, ..
+        } = &*self.regex;
         let forced = &self.state().forced;
         let can_grow = |tail: &[u8]| {
             let before = vocabulary.split(&forced[..forced.len() - tail.len()], |_| false);
-            let state = (before.iter()).try_fold(self.here(), |at, token| index.next_state(&at, token));
+            let state =
+                (before.iter()).try_fold(self.here(), |at, token| index.next_state(&at, token));
             let next = state.and_then(|state| index.allowed_tokens_iter(&state));
             next.is_none_or(|mut next| next.any(|&token| vocabulary.text(token).len() > tail.len()))
         };

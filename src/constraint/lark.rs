@@ -12,7 +12,9 @@ pub fn compile(source: &str) -> Result<Rules> {
     let rules = Rules::compile(GrammarInit::Serialized(grammar))?;
     let lexer = rules.grammar.lexer_spec();
     if lexer.special_token_rx.is_some() {
-        return Err(does_not_compile("a grammar matches text, and cannot name tokens"));
+        return Err(does_not_compile(
+            "a grammar matches text, and cannot name tokens",
+        ));
     }
     if !lexer.can_rollback() || lexer.has_temperature {
         let reason = "`stop=`, `max_tokens=` and `temperature=` cannot be enforced";
@@ -26,14 +28,17 @@ pub fn compile(source: &str) -> Result<Rules> {
 
 /// Describes a reachable rule that no finite text satisfies.
 fn endless_rule(grammar: &CGrammar, source: &str) -> Option<String> {
-    let bodies = |symbol: CSymIdx| {
-        (grammar.rules_of(symbol).iter()).map(|&rule| grammar.rule_rhs(rule).0)
-    };
+    let bodies =
+        |symbol: CSymIdx| (grammar.rules_of(symbol).iter()).map(|&rule| grammar.rule_rhs(rule).0);
     let mut reached = vec![grammar.start()];
     let mut endless = FxHashSet::from_iter(reached.clone());
     let mut next = 0;
     while let Some(&symbol) = reached.get(next) {
-        reached.extend(bodies(symbol).flatten().filter(|&&inner| endless.insert(inner)));
+        reached.extend(
+            bodies(symbol)
+                .flatten()
+                .filter(|&&inner| endless.insert(inner)),
+        );
         next += 1;
     }
     loop {
@@ -55,7 +60,9 @@ fn endless_rule(grammar: &CGrammar, source: &str) -> Option<String> {
         let name = grammar.sym_name(symbol);
         let defines = |line: &str| line.split(':').next().map(str::trim) == Some(name);
         let line = source.lines().position(defines)? + 1;
-        Some(format!("no finite text satisfies `{name}` (at line {line}, column 1)"))
+        Some(format!(
+            "no finite text satisfies `{name}` (at line {line}, column 1)"
+        ))
     });
     let unnamed = || "no finite text satisfies a rule that `start` uses".to_owned();
     (!reached.is_empty()).then(|| defined.unwrap_or_else(unnamed))

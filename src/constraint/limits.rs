@@ -31,7 +31,9 @@ pub fn on_deep_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Res
         let failed = |reason: String| RefusalKind::SchemaUnsupported.because(reason).into();
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         match thread.spawn_scoped(scope, compile) {
-            Ok(thread) => (thread.join()).unwrap_or_else(|_| Err(failed("compiling panicked".into()))),
+            Ok(thread) => {
+                (thread.join()).unwrap_or_else(|_| Err(failed("compiling panicked".into())))
+            }
             Err(error) => Err(failed(format!("cannot start compiling: {error}"))),
         }
     })

@@ -19,7 +19,9 @@ const MAX_MASK_BYTES: usize = 8 << 20;
 /// Lexemes that every grammar must carry, in this order, for the slices to be tested.
 pub fn slices() -> Vec<String> {
     let counts = SLICE_LENGTHS.map(|max| max.map_or("+".to_owned(), |max| format!("{{1,{max}}}")));
-    counts.map(|count| format!(r#"[^"\\\x00-\x1F\x7F]{count}"#)).into()
+    counts
+        .map(|count| format!(r#"[^"\\\x00-\x1F\x7F]{count}"#))
+        .into()
 }
 
 pub struct Tries {
@@ -46,7 +48,8 @@ impl Tries {
         self.slices[index].get_or_init(|| {
             let is_plain = |c: char| !matches!(c, '"' | '\\' | ..='\x1F' | '\x7F');
             let lengths = 1..=SLICE_LENGTHS[index].unwrap_or(usize::MAX);
-            let fits = |text: &str| text.chars().all(is_plain) && lengths.contains(&text.chars().count());
+            let fits =
+                |text: &str| text.chars().all(is_plain) && lengths.contains(&text.chars().count());
             let plain = select(&self.all, |text| str::from_utf8(text).is_ok_and(fits));
             let others = self.all.filter(&plain.negated());
             (plain, others)
@@ -108,7 +111,10 @@ impl BiasComputer for Search<'_> {
         if known.len() * size_of_val(mask.as_slice()) > MAX_MASK_BYTES {
             known.clear();
         }
-        known.entry(state).or_insert(mask.clone()).sub(&tries.quoted);
+        known
+            .entry(state)
+            .or_insert(mask.clone())
+            .sub(&tries.quoted);
         mask
     }
 

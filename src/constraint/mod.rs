@@ -115,7 +115,11 @@ impl Constraint {
             return Box::new(Indexed::new(index.clone()));
         }
         let schema = self.schema();
-        let grammar = Earley::new(&self.prepared.rules, self.vocabulary.clone(), schema.is_some());
+        let grammar = Earley::new(
+            &self.prepared.rules,
+            self.vocabulary.clone(),
+            schema.is_some(),
+        );
         match schema.and_then(|schema| schema.checks.clone()) {
             Some(checks) => Box::new(Checked::new(grammar, checks, self.needs().rewind.is_some())),
             None => Box::new(grammar),
@@ -143,8 +147,13 @@ impl Constraint {
         }
     }
 
-    /// The innermost open value that holds the last `tail` bytes of a partial output.
-    pub fn open_value(&self, text: &str, tail: usize) -> OpenValue {
+    /// The innermost value that a partial output leaves open.
+    pub fn open_value(&self, text: &str) -> OpenValue {
+        self.open_value_around(text, 0)
+    }
+
+    /// The innermost open value that holds all of the last `tail` bytes, such as those of a loop.
+    pub fn open_value_around(&self, text: &str, tail: usize) -> OpenValue {
         match self.schema() {
             Some(schema) => schema.open_value(text.as_bytes(), text.len().saturating_sub(tail)),
             None => OpenValue {

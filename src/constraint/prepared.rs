@@ -42,12 +42,16 @@ impl Prepared {
                 let plain = Self::plain(rules, Source::Schema(Box::new(schema)), false);
                 Ok(Self { needs, ..plain })
             }
-            Spec::Grammar(source) if source.trim().is_empty() => Err(invalid("the grammar is empty")),
+            Spec::Grammar(source) if source.trim().is_empty() => {
+                Err(invalid("the grammar is empty"))
+            }
             Spec::Grammar(source) if gbnf::is_gbnf(source) => {
                 let (rules, is_bounded) = gbnf::compile(source)?;
                 Ok(Self::plain(rules, Source::Grammar, is_bounded))
             }
-            Spec::Grammar(source) => Ok(Self::plain(lark::compile(source)?, Source::Grammar, false)),
+            Spec::Grammar(source) => {
+                Ok(Self::plain(lark::compile(source)?, Source::Grammar, false))
+            }
             Spec::Regex(source) => Self::regex(source),
             Spec::Choice(options) => Self::choice(options),
         })?;

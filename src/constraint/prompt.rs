@@ -39,10 +39,26 @@ struct Detail {
 }
 
 const DETAILS: [Detail; 4] = [
-    Detail { notes: true, depth: 32, options: usize::MAX },
-    Detail { notes: false, depth: 12, options: usize::MAX },
-    Detail { notes: false, depth: 3, options: 24 },
-    Detail { notes: false, depth: 1, options: 6 },
+    Detail {
+        notes: true,
+        depth: 32,
+        options: usize::MAX,
+    },
+    Detail {
+        notes: false,
+        depth: 12,
+        options: usize::MAX,
+    },
+    Detail {
+        notes: false,
+        depth: 3,
+        options: 24,
+    },
+    Detail {
+        notes: false,
+        depth: 1,
+        options: 6,
+    },
 ];
 
 impl Spec {
@@ -54,7 +70,12 @@ impl Spec {
                 let root = &unwrap_envelope(schema).unwrap_or_default();
                 let show = |detail| {
                     let (inside, left) = (Vec::new(), MAX_SKETCHED_VALUES);
-                    let mut sketch = Sketch { root, detail, inside, left };
+                    let mut sketch = Sketch {
+                        root,
+                        detail,
+                        inside,
+                        left,
+                    };
                     format!("Answer with JSON of this form:\n{}", sketch.value(root, 0))
                 };
                 DETAILS.map(show).into()
@@ -105,11 +126,22 @@ impl<'a> Sketch<'a> {
             parts.push(shortened(options.filter(|option| option != "any"), most).join(" | "));
         }
         parts.retain(|part| !part.is_empty() && part != "any");
-        let mut text = if parts.is_empty() { "any".to_owned() } else { parts.join(" & ") };
+        let mut text = if parts.is_empty() {
+            "any".to_owned()
+        } else {
+            parts.join(" & ")
+        };
         if self.detail.notes {
             let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-            let noted = NOTED.iter().filter_map(|key| Some(format!("{key} {}", plain(fields.get(*key)?))));
-            let notes: Vec<_> = fields.get("description").map(plain).into_iter().chain(noted).collect();
+            let noted = NOTED
+                .iter()
+                .filter_map(|key| Some(format!("{key} {}", plain(fields.get(*key)?))));
+            let notes: Vec<_> = fields
+                .get("description")
+                .map(plain)
+                .into_iter()
+                .chain(noted)
+                .collect();
             if !notes.is_empty() {
                 text = format!("{text} ({})", notes.join("; "));
             }
@@ -154,12 +186,22 @@ impl<'a> Sketch<'a> {
     }
 
     fn object(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {
-        let entries = |key| fields.get(key).and_then(Value::as_object).into_iter().flatten();
+        let entries = |key| {
+            fields
+                .get(key)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+        };
         let required = fields.get("required").and_then(Value::as_array);
         let required = Vec::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
         let mut members = Vec::new();
         for (key, schema) in entries("properties") {
-            let mark = if required.contains(&key.as_str()) { "" } else { "?" };
+            let mark = if required.contains(&key.as_str()) {
+                ""
+            } else {
+                "?"
+            };
             let key = Value::from(key.as_str());
             members.push(format!("{key}{mark}: {}", self.value(schema, depth)));
         }

@@ -52,15 +52,25 @@ pub struct Rules {
 impl Rules {
     pub fn compile(source: GrammarInit) -> Result<Self> {
         let grammar = source
-            .to_cgrammar(None, &mut Logger::new(0, 0), parser_limits(), masks::slices())
+            .to_cgrammar(
+                None,
+                &mut Logger::new(0, 0),
+                parser_limits(),
+                masks::slices(),
+            )
             .map_err(does_not_compile)?;
         let fresh = Mutex::new((Self::parser(&grammar)?, Arc::default()));
         Ok(Self { grammar, fresh })
     }
 
     fn parser(grammar: &Arc<CGrammar>) -> Result<Parser> {
-        Parser::new(NO_VOCABULARY.clone(), grammar.clone(), parser_limits(), Arc::default())
-            .map_err(does_not_compile)
+        Parser::new(
+            NO_VOCABULARY.clone(),
+            grammar.clone(),
+            parser_limits(),
+            Arc::default(),
+        )
+        .map_err(does_not_compile)
     }
 
     pub fn start(&self) -> (Parser, Arc<StringMasks>) {
@@ -101,12 +111,16 @@ impl Builder {
     pub fn symbol(&mut self) -> Result<Symbol> {
         match self.grammar.num_symbols() {
             MAX_SYMBOLS.. => Err(past_limit(MAX_SYMBOLS, "grammar symbols")),
-            count => Ok((self.grammar).fresh_symbol_ext(&count.to_string(), SymbolProps::default())),
+            count => {
+                Ok((self.grammar).fresh_symbol_ext(&count.to_string(), SymbolProps::default()))
+            }
         }
     }
 
     pub fn add(&mut self, symbol: Symbol, body: Vec<Symbol>) -> Result<()> {
-        self.grammar.add_rule(symbol, body).map_err(does_not_compile)
+        self.grammar
+            .add_rule(symbol, body)
+            .map_err(does_not_compile)
     }
 
     pub fn choice(&mut self, bodies: Vec<Vec<Symbol>>) -> Result<Symbol> {
@@ -143,7 +157,13 @@ impl Builder {
         }
         let symbol = self.symbol()?;
         (self.lexer)
-            .add_greedy_lexeme(String::new(), Ast::ExprRef(expression), false, None, usize::MAX)
+            .add_greedy_lexeme(
+                String::new(),
+                Ast::ExprRef(expression),
+                false,
+                None,
+                usize::MAX,
+            )
             .and_then(|lexeme| self.grammar.make_terminal(symbol, lexeme, &self.lexer))
             .map_err(does_not_compile)?;
         self.terminals.insert(expression, symbol);

@@ -40,10 +40,16 @@ impl Tags {
     pub fn new(vocabulary: Arc<Vocabulary>) -> Self {
         let tokenizer = &vocabulary.tokenizer;
         let text = |text: &str| vocabulary.split(text.as_bytes(), |_| false);
-        let tag = |tag| tokenizer.token_id(tag).map_or_else(|| text(tag), |token| vec![token]);
+        let tag = |tag| {
+            tokenizer
+                .token_id(tag)
+                .map_or_else(|| text(tag), |token| vec![token])
+        };
         let mut inside = toktrie::SimpleVob::alloc(vocabulary.size() as usize);
         let texts = (0..vocabulary.size()).filter(|&token| !vocabulary.text(token).is_empty());
-        texts.chain(tag(CLOSE)).for_each(|token| inside.allow_token(token));
+        texts
+            .chain(tag(CLOSE))
+            .for_each(|token| inside.allow_token(token));
         Self {
             opening: [tag(OPEN), text("\n")].concat(),
             closing: [text("\n"), tag(CLOSE)].concat(),
@@ -67,7 +73,11 @@ pub struct Thinker {
 
 impl Thinker {
     pub fn new(tags: Arc<Tags>, thinking: Thinking, answer: Option<Box<dyn Matcher>>) -> Self {
-        let start = if thinking.opened { 0 } else { tags.opening.len() };
+        let start = if thinking.opened {
+            0
+        } else {
+            tags.opening.len()
+        };
         Self {
             tags,
             answer,
@@ -96,7 +106,8 @@ impl Thinker {
         let recent = &self.tokens[self.tokens.len().saturating_sub(CLOSE.len())..];
         let bytes = |&token| self.tags.vocabulary.tokenizer.token_bytes(token);
         let text: Vec<u8> = recent.iter().flat_map(bytes).copied().collect();
-        text.windows(CLOSE.len()).any(|window| window == CLOSE.as_bytes())
+        text.windows(CLOSE.len())
+            .any(|window| window == CLOSE.as_bytes())
     }
 }
 
@@ -131,7 +142,9 @@ impl Matcher for Thinker {
     }
 
     fn rollback(&mut self, tokens: usize) -> Result<()> {
-        let answered = self.answer_start().map_or(0, |start| self.tokens.len() - start);
+        let answered = self
+            .answer_start()
+            .map_or(0, |start| self.tokens.len() - start);
         if let Some(answer) = self.answering() {
             answer.rollback(tokens.min(answered))?;
         }
@@ -145,7 +158,9 @@ impl Matcher for Thinker {
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {
-        let taken = self.answering().map_or(Ok(None), |answer| answer.retreat())?;
+        let taken = self
+            .answering()
+            .map_or(Ok(None), |answer| answer.retreat())?;
         self.tokens.truncate(self.tokens.len() - taken.unwrap_or(0));
         Ok(taken)
     }

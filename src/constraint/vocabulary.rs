@@ -12,6 +12,8 @@ use crate::text::Tokenizer;
 
 /// Up to this many allowed tokens are listed, so that only their logits are computed.
 const FEW: usize = 512;
+/// The deepest that the trie can be.
+const MAX_TOKEN_BYTES: usize = 1000;
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 /// How many of the last forced tokens a longer token might take in.
 const MERGEABLE_TOKENS: usize = 4;
@@ -41,7 +43,11 @@ impl Vocabulary {
         let bytes = self.tokenizer.token_bytes(token);
         let ends = self.tokenizer.end_tokens().contains(&token);
         // No UTF-8 has this byte, and llguidance marks its own special tokens with it.
-        if ends || self.tokenizer.is_control(token) || bytes.contains(&0xFF) {
+        if ends
+            || self.tokenizer.is_control(token)
+            || bytes.contains(&0xFF)
+            || bytes.len() > MAX_TOKEN_BYTES
+        {
             return &[];
         }
         bytes

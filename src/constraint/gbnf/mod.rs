@@ -18,7 +18,10 @@ use read::Item;
 /// The rules, and whether their texts have a greatest length.
 pub fn compile(source: &str) -> Result<(Rules, bool)> {
     let rules = read::read(source)?;
-    let bodies: Vec<_> = rules.values().filter_map(|rule| rule.body.as_ref()).collect();
+    let bodies: Vec<_> = rules
+        .values()
+        .filter_map(|rule| rule.body.as_ref())
+        .collect();
     let finite = finite_rules(&bodies);
     if !finite[0] {
         let (name, rule) = (rules.iter().zip(&finite).rev())

@@ -55,7 +55,11 @@ pub fn read(source: &str) -> Result<IndexMap<&str, Rule>> {
         reader.rules[number] = Rule { body, offset };
     }
     match reader.rules.iter().find(|(_, rule)| rule.body.is_none()) {
-        Some((name, rule)) => Err(fault(source, rule.offset, &format!("`{name}` is not defined"))),
+        Some((name, rule)) => Err(fault(
+            source,
+            rule.offset,
+            &format!("`{name}` is not defined"),
+        )),
         None => Ok(reader.rules),
     }
 }
@@ -153,7 +157,8 @@ impl<'a> Reader<'a> {
                 return Err(past_limit(MAX_NESTING, "levels of nesting"));
             }
             if let Some((min, max)) = self.counts()? {
-                let (start, repeats) = last.ok_or_else(|| self.fault("there is nothing to repeat"))?;
+                let (start, repeats) =
+                    last.ok_or_else(|| self.fault("there is nothing to repeat"))?;
                 let repeated = Item::Group(vec![items.split_off(start)]);
                 items.push(Item::Repeat(Box::new(repeated), min, max));
                 last = Some((start, repeats + 1));
@@ -203,8 +208,14 @@ impl<'a> Reader<'a> {
         if !self.eat("{") {
             return Ok(None);
         }
-        let min = self.count()?.ok_or_else(|| self.fault("expected a count"))?;
-        let max = if self.eat(",") { self.count()? } else { Some(min) };
+        let min = self
+            .count()?
+            .ok_or_else(|| self.fault("expected a count"))?;
+        let max = if self.eat(",") {
+            self.count()?
+        } else {
+            Some(min)
+        };
         if max.is_some_and(|max| max < min) {
             return Err(self.fault("the counts are out of order"));
         }

@@ -87,7 +87,10 @@ impl<'a> Document<'a> {
                 referencing::Error::Unretrievable { uri, source } => {
                     let name = uri.trim_start_matches(FOLDER);
                     let pointer = referrer(root, uri).unwrap_or_default();
-                    unsupported(&pointer, format!("cannot follow `$ref` to {name}: {source}"))
+                    unsupported(
+                        &pointer,
+                        format!("cannot follow `$ref` to {name}: {source}"),
+                    )
                 }
                 _ => invalid("", error),
             })?;

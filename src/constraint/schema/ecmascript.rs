@@ -148,7 +148,11 @@ impl<'a> Parser<'a> {
         let counted = || {
             let (counts, rest) = self.rest.strip_prefix('{')?.split_once('}')?;
             let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
-            let max = if max.is_empty() { None } else { Some(max.parse::<u64>().ok()?) };
+            let max = if max.is_empty() {
+                None
+            } else {
+                Some(max.parse::<u64>().ok()?)
+            };
             Some((min.parse::<u64>().ok()?, max, rest))
         };
         let (min, max, rest) = match self.rest.chars().next() {

@@ -144,7 +144,12 @@ impl Emitter {
             bodies.extend((index >= min).then(Vec::new));
             rest.push(self.rules.choice(bodies)?);
         }
-        Ok([vec![self.rules.literal("[")?], rest, vec![self.rules.literal("]")?]].concat())
+        Ok([
+            vec![self.rules.literal("[")?],
+            rest,
+            vec![self.rules.literal("]")?],
+        ]
+        .concat())
     }
 
     /// Works back from the end, with a symbol for the rest after each count of members so far.
@@ -169,7 +174,12 @@ impl Emitter {
         let mut rests: FxHashMap<usize, Vec<Symbol>> = FxHashMap::default();
         for count in counts(surely, required.len()) {
             if let Some(other) = other {
-                let list = self.list(other, min.saturating_sub(count), less(max, count), count == 0);
+                let list = self.list(
+                    other,
+                    min.saturating_sub(count),
+                    less(max, count),
+                    count == 0,
+                );
                 rests.insert(count, vec![list?]);
             } else if count >= min {
                 rests.insert(count, Vec::new());
@@ -193,8 +203,15 @@ impl Emitter {
                 }
             }
         }
-        let inside = rests.remove(&0).expect("the plan has only possible objects");
-        Ok([vec![self.rules.literal("{")?], inside, vec![self.rules.literal("}")?]].concat())
+        let inside = rests
+            .remove(&0)
+            .expect("the plan has only possible objects");
+        Ok([
+            vec![self.rules.literal("{")?],
+            inside,
+            vec![self.rules.literal("}")?],
+        ]
+        .concat())
     }
 }
 

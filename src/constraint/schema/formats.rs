@@ -68,7 +68,10 @@ fn hostname() -> Ast {
 
 fn email() -> Ast {
     let word = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+";
-    let local = Ast::And(vec![Ast::Regex(format!(r"{word}(?:\.{word})*")), sized(1, 64)]);
+    let local = Ast::And(vec![
+        Ast::Regex(format!(r"{word}(?:\.{word})*")),
+        sized(1, 64),
+    ]);
     Ast::Concat(vec![local, Ast::Literal("@".to_owned()), hostname()])
 }
 
@@ -89,12 +92,14 @@ fn ipv6() -> String {
 }
 
 fn uri(letters: &str, or_relative: bool) -> String {
-    let one_of = |more: &str| {
-        format!(r"(?:[A-Za-z0-9._~!$&'()*+,;={letters}{more}-]|%[0-9A-Fa-f]{{2}})")
-    };
+    let one_of =
+        |more: &str| format!(r"(?:[A-Za-z0-9._~!$&'()*+,;={letters}{more}-]|%[0-9A-Fa-f]{{2}})");
     let (name, user, segment) = (one_of(""), one_of(":"), one_of(":@"));
     let segments = format!("(?:/{}*)?", one_of(":@/"));
-    let host = format!(r"//(?:{user}*@)?(?:\[{}\]|{name}*)(?::[0-9]{{0,5}})?", ipv6());
+    let host = format!(
+        r"//(?:{user}*@)?(?:\[{}\]|{name}*)(?::[0-9]{{0,5}})?",
+        ipv6()
+    );
     let path = |first: &str| {
         format!("(?:{host}{segments}|/(?:{segment}+{segments})?|{first}+{segments})?")
     };

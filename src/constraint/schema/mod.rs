@@ -50,7 +50,11 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn compile(schema: &Value, folder: Option<&Path>, keys: Keys) -> Result<(Self, Rules, Needs)> {
+    pub fn compile(
+        schema: &Value,
+        folder: Option<&Path>,
+        keys: Keys,
+    ) -> Result<(Self, Rules, Needs)> {
         let schema = unwrap_envelope(schema)?;
         let document = Document::open(&schema, folder)?;
         let graph = Arc::new(read::read(&document)?);
@@ -124,7 +128,8 @@ impl Schema {
             Value::String(text) => {
                 let length = text.chars().count();
                 let any = |test: &dyn Fn(&Keyword) -> bool| self.graph.keywords(&nodes).any(test);
-                let full = any(&|k| matches!(k, &Keyword::AtMost(Kind::String, max) if max == length));
+                let full =
+                    any(&|k| matches!(k, &Keyword::AtMost(Kind::String, max) if max == length));
                 let fixed = any(&|keyword| match keyword {
                     &Keyword::AtLeast(Kind::String, min) => min == length,
                     Keyword::Values(values, _) => values.iter().any(|known| **known == *value),

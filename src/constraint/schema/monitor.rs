@@ -127,7 +127,8 @@ impl Monitor {
             }
         }
         next.read = text.len();
-        let is_hopeful = |(end, depth, at_key)| next.is_hopeful(checks, &text[..end], depth, at_key);
+        let is_hopeful =
+            |(end, depth, at_key)| next.is_hopeful(checks, &text[..end], depth, at_key);
         latest.is_none_or(is_hopeful).then_some(next)
     }
 

@@ -145,7 +145,10 @@ impl Rewriter<'_> {
                 return self.breaking_properties(shape, objects, properties);
             }
             (Keyword::Contains(_) | Keyword::Unevaluated(Kind::Array, _), Form::Array(_))
-            | (Keyword::PropertyNames(_) | Keyword::Unevaluated(Kind::Object, _), Form::Object(_)) => {
+            | (
+                Keyword::PropertyNames(_) | Keyword::Unevaluated(Kind::Object, _),
+                Form::Object(_),
+            ) => {
                 return Ok(None);
             }
             _ => return Ok(Some(Vec::new())),

@@ -127,7 +127,10 @@ fn multiples(step: &Decimal) -> Ast {
             let multiple = Ast::MultipleOf(units as u32, places);
             let pointed = Ast::And(vec![multiple.clone(), regex(r".*\..*".to_owned())]);
             let padded = Ast::Concat(vec![pointed, regex("0+".to_owned())]);
-            Ast::Concat(vec![regex("-?".to_owned()), Ast::Or(vec![multiple, padded])])
+            Ast::Concat(vec![
+                regex("-?".to_owned()),
+                Ast::Or(vec![multiple, padded]),
+            ])
         }
     }
 }
@@ -163,7 +166,10 @@ fn greater(number: &Decimal) -> Ast {
     let step = |digit: u8, anything: &str, rest: Ast| {
         let mut options = vec![Ast::Concat(vec![Ast::Byte(digit), rest])];
         if digit < b'9' {
-            options.push(Ast::Regex(format!("[{}-9]{anything}", char::from(digit + 1))));
+            options.push(Ast::Regex(format!(
+                "[{}-9]{anything}",
+                char::from(digit + 1)
+            )));
         }
         Ast::Or(options)
     };

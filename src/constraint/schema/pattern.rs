@@ -36,7 +36,10 @@ impl Pattern {
                     Ast::Or(vec![at_start, Ast::Concat(vec![some_text(), later])])
                 }
             };
-            Ok(Self::new(language, source.ends_with('$') && part.is_bounded()))
+            Ok(Self::new(
+                language,
+                source.ends_with('$') && part.is_bounded(),
+            ))
         };
         translate().map_err(|fault| match fault {
             Fault::Malformed(why) => invalid(pointer, format!("the pattern is no regex: {why}")),

@@ -44,7 +44,9 @@ impl<'a> Rewriter<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         Self {
             graph,
-            goals: [vec![], vec![(ROOT, true), (ROOT, false)]].into_iter().collect(),
+            goals: [vec![], vec![(ROOT, true), (ROOT, false)]]
+                .into_iter()
+                .collect(),
             rewritten: [(NOTHING, Some(Rc::from([])))].into_iter().collect(),
             depth: 0,
             steps: 0,
@@ -111,7 +113,8 @@ impl<'a> Rewriter<'a> {
         }
         let mut seen = FxHashSet::default();
         shapes.retain(|shape| {
-            (shape.exact()).is_none_or(|value| self.meets(goal, value) && seen.insert(identity(value)))
+            (shape.exact())
+                .is_none_or(|value| self.meets(goal, value) && seen.insert(identity(value)))
         });
         let shapes: Rc<[Shape]> = self.inhabited(shapes)?.into();
         self.depth -= 1;
@@ -126,7 +129,8 @@ impl<'a> Rewriter<'a> {
     /// Exact values may pass unjudged: `shapes` tests them against the whole goal.
     pub fn apply(&mut self, shapes: Vec<Shape>, (node, wanted): Demand) -> Result<Vec<Shape>> {
         self.spend(1 + shapes.iter().map(Shape::weight).sum::<usize>())?;
-        let (exact, mut shapes): (Vec<_>, _) = shapes.into_iter().partition(|s| s.exact().is_some());
+        let (exact, mut shapes): (Vec<_>, _) =
+            shapes.into_iter().partition(|s| s.exact().is_some());
         if wanted {
             for keyword in &self.graph.nodes[node].keywords {
                 if shapes.iter().any(|shape: &Shape| shape.exact().is_none()) {
@@ -173,8 +177,9 @@ impl<'a> Rewriter<'a> {
     }
 
     fn keep(&mut self, shapes: Vec<Shape>, node: NodeId, keyword: &Keyword) -> Result<Vec<Shape>> {
-        let (mut exact, shapes): (Vec<_>, Vec<_>) =
-            shapes.into_iter().partition(|shape| shape.exact().is_some());
+        let (mut exact, shapes): (Vec<_>, Vec<_>) = shapes
+            .into_iter()
+            .partition(|shape| shape.exact().is_some());
         let is_container = |shape: &&Shape| matches!(shape.form, Form::Array(_) | Form::Object(_));
         let containers = |shapes: &[Shape]| shapes.iter().filter(is_container).count();
         let unmet = |shapes: Vec<Shape>| shapes.into_iter().map(|s| s.leaving(node)).collect();
@@ -194,7 +199,9 @@ impl<'a> Rewriter<'a> {
             {
                 unmet(shapes)
             }
-            Keyword::AnyOf(nodes) => self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?,
+            Keyword::AnyOf(nodes) => {
+                self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?
+            }
             Keyword::OneOf(nodes) => {
                 let alone = |chosen: usize| {
                     let others = (0..nodes.len()).filter(|&other| other != chosen);
@@ -208,7 +215,9 @@ impl<'a> Rewriter<'a> {
                 let branches = [(true, then), (false, otherwise)]
                     .map(|(holds, outcome)| vec![(condition, holds), (outcome, true)]);
                 match self.branch(&shapes, branches.into_iter())? {
-                    split if containers(&split) > containers(&shapes).max(MAX_SPLIT) => unmet(shapes),
+                    split if containers(&split) > containers(&shapes).max(MAX_SPLIT) => {
+                        unmet(shapes)
+                    }
                     split => split,
                 }
             }
@@ -345,7 +354,8 @@ impl<'a> Rewriter<'a> {
                 Form::String(strings) => self.has_no_string(strings)?,
                 Form::Array(arrays) => {
                     let items = arrays.prefix.iter().copied().chain([arrays.rest]);
-                    arrays.size.min > arrays.size.max || self.any_empty(items.take(arrays.size.min))?
+                    arrays.size.min > arrays.size.max
+                        || self.any_empty(items.take(arrays.size.min))?
                 }
                 Form::Object(objects) => {
                     let required = objects.members.values().filter(|member| member.required);

@@ -189,10 +189,12 @@ impl Shape {
 impl Strings {
     pub fn language(&self, graph: &Graph) -> Ast {
         let mut parts: Vec<_> = (self.patterns.iter())
-            .map(|&(pattern, wanted)| match &graph.patterns[pattern].language {
-                language if wanted => language.clone(),
-                language => not(language.clone()),
-            })
+            .map(
+                |&(pattern, wanted)| match &graph.patterns[pattern].language {
+                    language if wanted => language.clone(),
+                    language => not(language.clone()),
+                },
+            )
             .collect();
         if self.size != Size::default() || !self.patterns.iter().any(|&(_, wanted)| wanted) {
             parts.push(sized(self.size.min, self.size.max));

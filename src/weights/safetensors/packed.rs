@@ -74,7 +74,11 @@ impl Packer {
                     return Err(settings.unsupported("bits", bits, "4 or 8 for GPTQ"));
                 }
                 Some(other) => {
-                    return Err(settings.unsupported("checkpoint_format", other, "gptq or gptq_v2"));
+                    return Err(settings.unsupported(
+                        "checkpoint_format",
+                        other,
+                        "gptq or gptq_v2",
+                    ));
                 }
             },
             "mlx" => {

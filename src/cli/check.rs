@@ -1,0 +1,146 @@
+//! `tenon check`: compiles a constraint with no model, and tests texts against it.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::constraint_flags::ConstraintFlags;
+use super::{console, input};
+use crate::constraint::{self, Checker, Position, Spec};
+use crate::error::{ErrorKind, Result};
+
+const SOME_LINES_FAILED: u8 = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    constraint: ConstraintFlags,
+    /// Texts that the constraint must allow; `-` is stdin
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Lines of {task_id, json_schema | grammar | regex, texts}; `-` is stdin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["constraint", "files"])]
+    batch_jsonl: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(path) = &args.batch_jsonl {
+        return check_batch(path);
+    }
+    let spec = args.constraint.spec()?.ok_or_else(|| {
+        console::usage("give --json-schema, --grammar, --regex, --choice or --batch-jsonl")
+    })?;
+    let checker = Checker::new(&spec)?;
+    if args.files.is_empty() {
+        // As `run` compiles it, with no invented keys.
+        let rewind = constraint::analyze(&spec)?.rewind;
+        let needs = rewind.map(|reason| format!("; it needs a path that can rewind: {reason}"));
+        console::notice(format!(
+            "the constraint compiles{}",
+            needs.unwrap_or_default()
+        ));
+    }
+    let mut code = ExitCode::SUCCESS;
+    for path in &args.files {
+        let text = input::read_text(path)?;
+        // Reading drops the last line break, which a grammar may ask for.
+        let departure = checker.departure(&text)?;
+        let departure = match departure {
+            Some(_) if checker.departure(&format!("{text}\n"))?.is_none() => None,
+            _ => departure,
+        };
+        let name = path.display();
+        let Some(position @ Position { line, column, .. }) = departure else {
+            console::print(format!("{name}: ok"))?;
+            continue;
+        };
+        let fault = describe(&spec, &text, position);
+        console::print(format!("{name}:{line}:{column}: {fault}"))?;
+        code = ExitCode::FAILURE;
+    }
+    Ok(code)
+}
+
+fn describe(spec: &Spec, text: &str, position: Position) -> String {
+    let (before, rest) = text.split_at(position.offset);
+    if rest.is_empty() {
+        return "the text ends where the constraint does not allow it".to_owned();
+    }
+    let shown: String = rest.chars().take(20).collect();
+    let is_spacing = rest.starts_with(char::is_whitespace) || before.ends_with([':', ',']);
+    let hint = match spec {
+        Spec::JsonSchema { .. } if is_spacing => {
+            r#"; output is one line, as {"a": 1, "b": [2, 3]}"#
+        }
+        _ => "",
+    };
+    format!("the constraint does not allow {shown:?} here{hint}")
+}
+
+#[derive(Deserialize)]
+struct Task {
+    grammar: Option<String>,
+    regex: Option<String>,
+    choice: Option<Vec<String>>,
+    #[serde(default)]
+    texts: Vec<String>,
+}
+
+/// A refusal is an answer; only a line that cannot be read fails the batch.
+fn check_batch(path: &Path) -> anyhow::Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for line in input::lines(path)? {
+        let line = line?;
+        let number = line.number;
+        let mut task_id = None;
+        let checked = line.into_object().and_then(|mut fields| {
+            task_id = fields.remove("task_id");
+            check_line(fields)
+        });
+        let (accepted, error) = match checked {
+            Ok(accepted) => (accepted, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        let mut answer = json!({
+            "task_id": task_id,
+            "line": number,
+            "status": if error.is_some() { "refused" } else { "ok" },
+            "accepted": accepted,
+            "refusal": error.as_ref().and_then(|error| error.refusal.as_ref()),
+        });
+        if let Some(error) = error.filter(|error| error.refusal.is_none()) {
+            answer["error"] = error.message.into();
+            code = SOME_LINES_FAILED.into();
+        }
+        console::print(answer)?;
+    }
+    Ok(code)
+}
+
+fn check_line(mut fields: Map<String, Value>) -> Result<Vec<bool>> {
+    let schema = match fields.remove("json_schema") {
+        None | Some(Value::Null) => None,
+        Some(Value::String(text)) => Some(Spec::parse_schema(&text, None)?),
+        Some(schema) => Some(Spec::JsonSchema {
+            schema,
+            folder: None,
+        }),
+    };
+    let task = Task::deserialize(Value::Object(fields))
+        .map_err(|error| ErrorKind::InvalidInput.because(error))?;
+    let given = [
+        schema,
+        task.grammar.map(Spec::Grammar),
+        task.regex.map(Spec::Regex),
+        task.choice.map(Spec::Choice),
+    ];
+    let [spec] = &given.into_iter().flatten().collect::<Vec<_>>()[..] else {
+        let expected = "give one of `json_schema`, `grammar`, `regex` and `choice`";
+        return Err(ErrorKind::InvalidInput.because(expected));
+    };
+    let checker = Checker::new(spec)?;
+    let allows = |text: &String| Ok(checker.departure(text)?.is_none());
+    task.texts.iter().map(allows).collect()
+}
