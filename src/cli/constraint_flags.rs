@@ -24,6 +24,11 @@ pub struct ConstraintFlags {
 }
 
 impl ConstraintFlags {
+    pub fn is_given(&self) -> bool {
+        let texts = [&self.json_schema, &self.grammar, &self.regex];
+        texts.iter().any(|text| text.is_some()) || !self.choice.is_empty()
+    }
+
     pub fn spec(&self) -> Result<Option<Spec>> {
         Ok(if let Some(schema) = &self.json_schema {
             let path = schema.strip_prefix('@').map(Path::new);

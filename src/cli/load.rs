@@ -1,14 +1,19 @@
 //! A model's name to its files, and a path to its back end.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::ValueHint;
 use indicatif::ProgressBar;
 
 use super::console;
-use crate::dispatch::{Path, Wish};
-use crate::error::Result;
-use crate::source::{self, ModelFiles, Progress};
+use crate::backend::Backend;
+use crate::dispatch::{Obstacles, Path, Wish};
+use crate::error::{ErrorKind, Result};
+use crate::model::{self, candle};
+use crate::source::{self, ModelFiles, Progress, WeightFiles};
+use crate::weights::Checkpoint;
 
 #[derive(clap::Args, Clone)]
 pub struct ModelFlags {
@@ -56,6 +61,13 @@ pub struct DeviceFlags {
 }
 
 impl DeviceFlags {
+    pub fn threads(&self) -> usize {
+        (self.threads).map_or_else(
+            || std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            NonZeroUsize::get,
+        )
+    }
+
     pub fn wish(&self) -> anyhow::Result<Wish> {
         let demand = match (self.gpu, &self.device) {
             (true, _) => Some("--gpu"),
@@ -73,5 +85,56 @@ impl DeviceFlags {
             (None, None) if self.no_gpu => Ok(Wish::NoGpu),
             (None, None) => Ok(Wish::Any),
         }
+    }
+}
+
+/// A model whose header has been read, and whose weights are mapped but untouched.
+pub struct Model {
+    pub files: ModelFiles,
+    pub checkpoint: Checkpoint,
+}
+
+impl Model {
+    pub fn read(files: ModelFiles) -> Result<Self> {
+        let checkpoint = Checkpoint::open(&files)?;
+        Ok(Self { files, checkpoint })
+    }
+
+    pub fn weight_files(&self) -> &[PathBuf] {
+        let (WeightFiles::Gguf(paths) | WeightFiles::Safetensors(paths)) = &self.files.weights;
+        paths
+    }
+
+    pub fn obstacles(&self) -> Obstacles {
+        Obstacles {
+            native: model::supports(&self.checkpoint.header).err(),
+            candle: candle::supports(&self.checkpoint.header).err(),
+        }
+    }
+
+    /// The back end of a path that dispatch chose, for sequences of up to `context` positions.
+    pub fn open(
+        &self,
+        path: Path,
+        flags: &DeviceFlags,
+        context: usize,
+    ) -> Result<Box<dyn Backend>> {
+        let checkpoint = &self.checkpoint;
+        let program = || model::program(&checkpoint.header, checkpoint, context).map(Arc::new);
+        let device = flags.device.as_deref();
+        let candle = |device| candle::load(checkpoint, device, context, flags.threads());
+        Ok(match path {
+            Path::Cpu => program().map(|_| todo!())?,
+            Path::Candle => candle(candle::Device::Cpu)?,
+            Path::Metal => {
+                let index = device.map_or(Ok(0), str::parse).map_err(|_| {
+                    ErrorKind::BackendUnavailable.because("on metal, --device takes an index")
+                })?;
+                candle(candle::Device::Metal(index))?
+            }
+            #[cfg(feature = "cuda")]
+            Path::Cuda => Box::new(crate::backend::cuda::Cuda::new(program()?, device)?),
+            _ => Err(ErrorKind::FeatureDisabled.because(format!("this build has no {path} path")))?,
+        })
     }
 }

@@ -6,6 +6,7 @@ pub mod console;
 pub mod constraint_flags;
 pub mod input;
 pub mod load;
+mod run;
 
 use std::process::ExitCode;
 
@@ -30,8 +31,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Generate, for one prompt or a batch
+    Run(Box<run::Args>),
     /// Compile a constraint with no model, and test texts against it
     Check(check::Args),
+
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -42,6 +46,7 @@ pub fn main() -> ExitCode {
     console::set_quiet(cli.quiet);
     let result = match cli.command {
         Command::Check(args) => check::run(args),
+        Command::Run(args) => run::run(*args),
         Command::Completions(args) => completions::run(args),
     };
     result.unwrap_or_else(|error| console::fail(&error))

@@ -1,0 +1,274 @@
+//! `--batch-jsonl`: lines are prepared (`feed`), run here, and written in order (`writer`), each
+//! on its own thread.
+
+mod feed;
+mod key;
+mod line;
+mod results;
+mod template;
+mod writer;
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use self::feed::{Ticket, Todo};
+use self::key::Keys;
+use self::line::Reader;
+use self::results::ResultsFile;
+use self::template::Template;
+use self::writer::{Totals, Writer};
+use super::flags::{Args, BatchFlags};
+use super::request::{Format, Request};
+use super::session::{self, Session};
+use super::trace::Tracer;
+use crate::cli::{console, input};
+use crate::engine::{Engine, Event};
+use crate::error::{ErrorKind, Result};
+use crate::report;
+
+const SOME_LINES_FAILED: u8 = 16;
+/// What a shell reports for a process that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+/// How often a waiting thread looks whether the run is to stop.
+const POLL: Duration = Duration::from_millis(100);
+const MAX_LISTED_REFUSALS: usize = 100;
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
+    let (started, flags) = (Instant::now(), &args.batch);
+    let request = Request::new(args)?;
+    let source = flags.template.as_deref().map(input::inline_or_file);
+    let source = source.transpose()?;
+    let template = source.as_deref().map(Template::new).transpose()?;
+    check_files(input, flags)?;
+    let session = Session::plan(&request, args.output.dry_run)?;
+    let opening = (!args.output.dry_run).then(|| session.start_opening());
+
+    let preparer = session.preparer()?;
+    let constraint = request.spec.as_ref().map(|spec| preparer.compile(spec));
+    let reader = Arc::new(Reader {
+        constraint: constraint.transpose()?,
+        preparer,
+        keys: Keys::new(&session, source.as_deref(), &flags.keep)?,
+        template,
+        keep: flags.keep.clone(),
+        defaults: request.task.clone(),
+        unused_fields: Default::default(),
+    });
+    let workers = feed::workers(request.device.threads())?;
+    let output = flags.output.as_deref();
+    let todo = || {
+        let resumed = output.filter(|output| flags.resume && output.exists());
+        Todo::new(input, flags.shard, resumed, &reader)
+    };
+    let Some(opening) = opening else {
+        return dry_run(&session, todo()?, &reader, &workers, Format::of(args));
+    };
+
+    let file = output.map(|output| ResultsFile::open(output, flags.resume));
+    let file = file.transpose()?;
+    let live = input::is_stdin(input) || !input.is_file();
+    // Counting also finds a kept result that does not match, before anything is changed.
+    let count = || todo()?.try_fold(0, |count, line| line.map(|_| count + 1));
+    let total = (!live).then(count).transpose()?;
+    let feed = feed::start(todo()?, live, workers);
+    let tokenizer = &reader.preparer.tokenizer;
+    let mut engine = session.engine(opening, tokenizer.clone())?;
+    let mut tracer = Tracer::new(&request, tokenizer, engine.traits())?;
+
+    stop_at_ctrl_c()?;
+    let bar = progress_bar(total, file.is_some(), &request);
+    let gpu_attempted = session.plan.gpu_attempted();
+    let writer = Writer::new(file, bar.clone(), gpu_attempted, request.prompting.logprobs);
+    let writing = thread::spawn(move || {
+        let totals = writer.write_all(&feed.slots, &STOP);
+        totals.inspect_err(|_| STOP.store(true, Ordering::Relaxed))
+    });
+    let driven = drive(&mut engine, &feed.tickets, &mut tracer, &bar);
+    if driven.is_err() {
+        STOP.store(true, Ordering::Relaxed);
+    }
+    let totals = super::join(writing);
+    bar.finish_and_clear();
+    let (all_answered, totals) = (driven?, totals?);
+    if all_answered {
+        super::join(feed.thread);
+    }
+    tracer.finish(&totals)?;
+    summarize(&totals, &session, &engine, started.elapsed());
+    // The process is about to end, which frees these much faster.
+    std::mem::forget((engine, reader));
+
+    Ok(if !all_answered {
+        let advice = output.map_or("", |_| "; add --resume to continue");
+        console::alert(format_args!("interrupted{advice}"));
+        INTERRUPTED.into()
+    } else if let Some((line, error)) = totals.first_error {
+        let failed = totals.failed;
+        console::alert(format_args!(
+            "error: {failed} failed; the first is line {line}: {error}"
+        ));
+        SOME_LINES_FAILED.into()
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+/// Finds a mistyped path before a model is downloaded or loaded.
+fn check_files(input: &Path, flags: &BatchFlags) -> Result<()> {
+    if !input::is_stdin(input) && (!input.exists() || input.is_dir()) {
+        return Err(ErrorKind::IoError.because(format!(
+            "cannot read {}: there is no such file",
+            input.display()
+        )));
+    }
+    let output = flags.output.as_deref();
+    output.map_or(Ok(()), |output| ResultsFile::check(output, flags.resume))
+}
+
+/// The first Ctrl-C ends the run after the current step, and the second at once.
+fn stop_at_ctrl_c() -> Result<(), ctrlc::Error> {
+    ctrlc::set_handler(|| {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(INTERRUPTED.into());
+        }
+    })
+}
+
+fn progress_bar(total: Option<u64>, to_file: bool, request: &Request) -> ProgressBar {
+    let bar = console::bar(
+        total,
+        match total {
+            Some(_) => "[{wide_bar}] {pos}/{len} lines{msg}, {per_sec:1}, {eta} left",
+            None => "{pos} lines{msg}, {per_sec:1}",
+        },
+    );
+    // Results or a trace on the same terminal would run through the bar.
+    if request.engine.trace || (!to_file && io::stdout().is_terminal()) {
+        bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    bar.tick();
+    bar
+}
+
+/// Keeps the engine's queue full and steps it. False if it was told to stop first.
+fn drive(
+    engine: &mut Engine,
+    groups: &Receiver<Vec<Ticket>>,
+    tracer: &mut Tracer,
+    bar: &ProgressBar,
+) -> anyhow::Result<bool> {
+    let mut group = Vec::<Ticket>::new().into_iter();
+    let mut running = FxHashMap::default();
+    while !STOP.load(Ordering::Relaxed) {
+        while engine.has_room() {
+            if let Some(ticket) = group.next() {
+                tracer.prompt(&ticket.job)?;
+                running.insert(ticket.job.id, ticket.outcome);
+                engine.submit(ticket.job);
+                continue;
+            }
+            let is_idle = engine.is_idle();
+            match groups.recv_timeout(if is_idle { POLL } else { Duration::ZERO }) {
+                Ok(next) => group = next.into_iter(),
+                Err(RecvTimeoutError::Disconnected) if is_idle => return Ok(true),
+                Err(_) => break,
+            }
+        }
+        if engine.is_idle() {
+            continue;
+        }
+        for event in engine.step()? {
+            match event {
+                Event::Finished(outcome) => {
+                    let slot = running.remove(&outcome.job).expect("a job finishes once");
+                    // A writer that has gone reports its own error.
+                    let _ = slot.send(outcome);
+                }
+                Event::Step(step) => tracer.step(&step)?,
+                Event::FellBack { reason } => bar.suspend(|| session::notice_fallback(&reason)),
+                Event::Token { .. } | Event::Prefill { .. } => {}
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn summarize(totals: &Totals, session: &Session, engine: &Engine, elapsed: Duration) {
+    console::notice(format_args!(
+        "ok={} failed={} path={} gpu_attempted={} used_gpu={} prompt_tokens={} cached={} \
+         tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
+        totals.ok,
+        totals.failed,
+        session.backend_report(engine).path.unwrap_or_default(),
+        session.plan.gpu_attempted(),
+        engine.traits().is_gpu,
+        totals.prompt_tokens,
+        totals.tokens_cached,
+        totals.tokens_generated,
+        totals.tokens_forced,
+        totals.tokens_drafted,
+        elapsed.as_secs_f64(),
+        report::rate(totals.tokens_generated, elapsed),
+    ));
+}
+
+fn dry_run(
+    session: &Session,
+    mut todo: Todo,
+    reader: &Reader,
+    workers: &rayon::ThreadPool,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    let (mut lines, mut refused, mut listed, mut first_prompt) = (0, 0, Vec::new(), None);
+    let (mut prompt_tokens, mut longest, mut max_tokens) = (0, 0, 0);
+    loop {
+        let group = todo.group()?.into_par_iter();
+        let read: Vec<_> = workers.install(|| group.map(|line| reader.read(line)).collect());
+        if read.is_empty() {
+            break;
+        }
+        lines += read.len();
+        for (report, prepared) in read {
+            if let Some(prepared) = prepared {
+                prompt_tokens += prepared.job.prompt.len();
+                longest = longest.max(prepared.job.prompt.len());
+                max_tokens += prepared.job.max_tokens;
+                first_prompt.get_or_insert(prepared.rendered);
+            } else {
+                refused += 1;
+                if listed.len() < MAX_LISTED_REFUSALS {
+                    listed.push(report);
+                }
+            }
+        }
+    }
+    let mut plan = session.describe();
+    plan["lines"] = lines.into();
+    plan["prompt_tokens"] = prompt_tokens.into();
+    plan["longest_prompt_tokens"] = longest.into();
+    plan["max_tokens"] = max_tokens.into();
+    plan["first_prompt"] = first_prompt.into();
+    plan["lines_refused"] = refused.into();
+    let listed = listed.into_iter();
+    if format != Format::Text {
+        let entry = |report: report::LineReport| json!({"line": report.line, "error_kind": report.error_kind, "error": report.error});
+        plan["refused"] = listed.map(entry).collect();
+    } else {
+        listed.for_each(|report| plan[format!("line {}", report.line)] = report.error.into());
+    }
+    super::print_fields(&plan, format)?;
+    Ok(if refused > 0 { SOME_LINES_FAILED } else { 0 }.into())
+}

@@ -1,0 +1,63 @@
+//! `tenon run`: flags -> `Request` -> `Session` (plan and model) -> engine steps -> report.
+
+mod batch;
+mod flags;
+mod once;
+mod prepare;
+mod profile;
+mod request;
+mod session;
+mod trace;
+
+use std::process::ExitCode;
+
+use serde_json::{Map, Value, json};
+
+pub use flags::Args;
+
+use super::console;
+use crate::engine::{Choice, TokenLogprobs};
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    request::check_usage(&args)?;
+    match &args.batch.batch_jsonl {
+        Some(input) => batch::run(&args, input),
+        None => once::run(&args),
+    }
+}
+
+/// A thread's result, or its panic.
+fn join<T>(thread: std::thread::JoinHandle<T>) -> T {
+    (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn choice_report(choice: Choice) -> Value {
+    let probs = choice.probs.into_iter();
+    let probs: Map<_, _> = probs.map(|(option, p)| (option, p.into())).collect();
+    json!({"best": choice.best, "probs": probs, "confidence": choice.confidence})
+}
+
+/// `None` unless `--logprobs` was given.
+fn logprobs_report(top_k: usize, prompt: &[u32], steps: &[TokenLogprobs]) -> Option<Value> {
+    (top_k > 0).then(|| json!({"top_k": top_k, "prompt_token_ids": prompt, "steps": steps}))
+}
+
+/// An object as `name: value` lines, without its nulls.
+fn fields_as_text(fields: &Value) -> String {
+    let fields = fields.as_object().into_iter().flatten();
+    let lines = fields.filter_map(|(name, value)| match value {
+        Value::Null => None,
+        Value::String(text) if text.contains('\n') => Some(format!("{name}:\n{text}")),
+        Value::String(text) => Some(format!("{name}: {text}")),
+        _ => Some(format!("{name}: {value}")),
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn print_fields(fields: &Value, format: request::Format) -> std::io::Result<()> {
+    match format {
+        request::Format::Text => console::print(fields_as_text(fields)),
+        request::Format::Json => console::print(format_args!("{fields:#}")),
+        request::Format::Stream => console::print(fields),
+    }
+}

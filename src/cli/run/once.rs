@@ -1,0 +1,303 @@
+//! One prompt, one reply.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::flags::{Args, PromptFlags};
+use super::prepare::{self, Prepared, Preparer};
+use super::request::{Format, Request};
+use super::session::{self, Session};
+use super::trace::Tracer;
+use crate::cli::{console, input};
+use crate::engine::{Engine, Event, Outcome};
+use crate::error::{ErrorKind, Result};
+use crate::report::{self, Determinism, RunReport};
+use crate::text::{Message, Role};
+
+/// A prompt shorter than this is read before a bar could be.
+const LONG_PROMPT_TOKENS: usize = 512;
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let started = Instant::now();
+    let format = Format::of(args);
+    let mut report = RunReport {
+        model: args.model.name.clone(),
+        tenon_version: env!("CARGO_PKG_VERSION"),
+        ..RunReport::default()
+    };
+    report.backend.requested = session::requested(args.device.wish()?);
+    let result = Request::new(args).and_then(|request| {
+        let prompt = read_prompt(&args.prompt, args.output.dry_run)?;
+        let session = Session::plan(&request, args.output.dry_run)?;
+        match prompt {
+            Some(prompt) if !args.output.dry_run => generate(args, &session, prompt, &mut report),
+            prompt => dry_run(&session, prompt, format),
+        }
+    });
+    match &result {
+        Ok(()) if args.output.dry_run => return Ok(ExitCode::SUCCESS),
+        Ok(()) => {}
+        Err(error) if console::is_closed_pipe(error) => return Ok(console::fail(error)),
+        Err(error) => report.set_error(console::typed(error)),
+    }
+    report.inference_time_ms = report::milliseconds(started.elapsed());
+    print_report(&report, format, args.diagnosis.benchmark)?;
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// `None` only in a dry run, which needs no prompt.
+fn read_prompt(flags: &PromptFlags, dry_run: bool) -> Result<Option<String>> {
+    let typed = flags.prompt.as_ref().or(flags.text.as_ref());
+    let file = match flags.input.as_deref() {
+        None if typed.is_none() && dry_run => return Ok(None),
+        None if typed.is_none() => Some(Path::new("-")),
+        file => file,
+    };
+    let reads_stdin = file.is_some_and(input::is_stdin);
+    if reads_stdin && io::stdin().is_terminal() {
+        console::notice("reading the prompt from stdin; end it with Ctrl-D");
+    } else if !reads_stdin && stdin_is_pipe() {
+        console::notice("note: stdin is not read beside a prompt; add `-i -` to append it");
+    }
+    let read = file.map(input::read_text).transpose()?;
+    let parts = typed.into_iter().chain(&read).map(String::as_str);
+    let parts: Vec<_> = parts.filter(|part| !part.trim().is_empty()).collect();
+    if parts.is_empty() {
+        return Err(ErrorKind::InvalidInput
+            .because("the prompt is empty; give it as an argument, with -i FILE or on stdin"));
+    }
+    Ok(Some(parts.join("\n\n")))
+}
+
+#[cfg(unix)]
+fn stdin_is_pipe() -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.file_type().is_fifo())
+}
+
+#[cfg(not(unix))]
+fn stdin_is_pipe() -> bool {
+    !io::stdin().is_terminal()
+}
+
+fn prepare(request: &Request, preparer: &Preparer, prompt: String) -> Result<Prepared> {
+    let compiled = request.spec.as_ref().map(|spec| preparer.compile(spec));
+    let messages = vec![Message::new(Role::User, prompt)];
+    let prepared = preparer.prepare(0, messages, &request.task, compiled.transpose()?.as_ref())?;
+    if prepared.tokens_dropped > 0 {
+        let dropped = prepared.tokens_dropped;
+        console::notice(format_args!(
+            "note: cut {dropped} tokens off the end of the input"
+        ));
+    }
+    if request.verbose {
+        console::notice(format_args!("prompt:\n{}", prepared.rendered));
+    }
+    Ok(prepared)
+}
+
+fn dry_run(session: &Session, prompt: Option<String>, format: Format) -> anyhow::Result<()> {
+    let request = session.request;
+    // Loading the tokenizer is most of a dry run's time. A token takes a byte or more, so it is
+    // needed only for a prompt that might not fit beside the template, the schema and the reply.
+    let system = request.task.system.as_ref().map_or(0, String::len);
+    let reply = request.task.max_tokens.unwrap_or(0);
+    let is_tight =
+        |prompt: &String| (prompt.len() + system + 512).saturating_add(reply) > session.context / 2;
+    match prompt.filter(|prompt| request.verbose || is_tight(prompt)) {
+        Some(prompt) => drop(prepare(request, &session.preparer()?, prompt)?),
+        None => drop(prepare::template(&session.model.files, request.prompting)?),
+    }
+    Ok(super::print_fields(&session.describe(), format)?)
+}
+
+fn generate(
+    args: &Args,
+    session: &Session,
+    prompt: String,
+    report: &mut RunReport,
+) -> anyhow::Result<()> {
+    let (request, loading) = (session.request, Instant::now());
+    report.model_digest = session.model.files.digest.clone();
+    report.cached = session.model.files.cached;
+    report.context_length = Some(session.context);
+    report.gpu_attempted = session.plan.gpu_attempted();
+
+    let opening = session.start_opening();
+    let preparer = session.preparer()?;
+    let prepared = prepare(request, &preparer, prompt)?;
+    let mut job = prepared.job;
+    let prompt = job.prompt.clone();
+    report.prompt_tokens = Some(prompt.len());
+    report.max_tokens = Some(job.max_tokens);
+    report.tokens_dropped = prepared.tokens_dropped;
+
+    let setting_up = Instant::now();
+    let mut engine = session.engine(opening, preparer.tokenizer.clone())?;
+    report.load_ms = Some(loading.elapsed().as_millis());
+    report.setup_ms = (report.gpu_attempted).then(|| setting_up.elapsed().as_millis());
+
+    let format = Format::of(args);
+    let shows_text = format == Format::Text && !args.diagnosis.benchmark;
+    let live_text = shows_text && (request.spec.is_none() || io::stdout().is_terminal());
+    job.stream = live_text || format == Format::Stream;
+    let mut tracer = Tracer::new(request, &preparer.tokenizer, engine.traits())?;
+    tracer.prompt(&job)?;
+    engine.submit(job);
+    let outcome = drive(&mut engine, &mut tracer, format);
+    report.backend = session.backend_report(&engine);
+    let error = record(outcome?, request, &prompt, report);
+    tracer.finish(&report)?;
+    // The process is about to end, which frees these much faster.
+    std::mem::forget((engine, preparer));
+
+    if let Some(error) = error {
+        return Err(error.into());
+    }
+    if shows_text && !live_text {
+        console::print(report.text.as_deref().unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+/// Steps until the one job has finished, printing its tokens as they come.
+fn drive(engine: &mut Engine, tracer: &mut Tracer, format: Format) -> anyhow::Result<Outcome> {
+    let mut bar = None;
+    let mut line_is_open = false;
+    loop {
+        for event in engine.step()? {
+            match event {
+                Event::Prefill { done, total, .. } if total >= LONG_PROMPT_TOKENS => {
+                    let template = "reading the prompt [{wide_bar}] {pos}/{len} tokens {eta}";
+                    bar.get_or_insert_with(|| console::bar(Some(total as u64), template))
+                        .set_position(done as u64);
+                    bar.take_if(|_| done == total);
+                }
+                Event::Prefill { .. } => {}
+                Event::Token {
+                    index,
+                    token,
+                    text,
+                    thought,
+                    ..
+                } => {
+                    bar = None;
+                    if format == Format::Stream {
+                        console::print(token_event(index, token, text, thought))?;
+                    } else if !thought {
+                        line_is_open |= !text.is_empty();
+                        console::write(text)?;
+                    } else if !console::is_quiet() {
+                        // A closed stderr must not cost the result.
+                        let _ = io::stderr().write_all(text.as_bytes());
+                    }
+                }
+                Event::Step(step) => tracer.step(&step)?,
+                Event::FellBack { reason } => session::notice_fallback(&reason),
+                Event::Finished(outcome) => {
+                    if line_is_open {
+                        console::write("\n")?;
+                    }
+                    return Ok(*outcome);
+                }
+            }
+        }
+    }
+}
+
+/// The `text` fields add up to the report's, so a thought has a field of its own.
+fn token_event(index: usize, token: u32, text: String, thought: bool) -> serde_json::Value {
+    let mut event = json!({"event": "token", "index": index, "token_id": token, "text": ""});
+    event[if thought { "reasoning" } else { "text" }] = text.into();
+    event
+}
+
+fn record(
+    outcome: Outcome,
+    request: &Request,
+    prompt: &[u32],
+    report: &mut RunReport,
+) -> Option<crate::error::Error> {
+    let (sampling, top_k) = (request.task.sampling, request.prompting.logprobs);
+    let deterministic = report.backend.path.as_deref().is_some_and(|path| {
+        // After a fallback, the tokens before it may have come from the GPU.
+        matches!(path, "cpu" | "candle") && !report.backend.fell_back
+    });
+    *report = RunReport {
+        text: Some(outcome.text),
+        value: outcome.value,
+        choice: outcome.choice.map(super::choice_report),
+        reasoning: outcome.reasoning,
+        clipped: outcome.clipped,
+        finish_reason: outcome.finish_reason,
+        tokens_generated: outcome.tokens.len(),
+        completion_tokens: Some(outcome.tokens.len()),
+        tok_per_sec: report::rate(outcome.tokens.len(), outcome.generation_time),
+        tokens: outcome.tokens,
+        tokens_cached: outcome.tokens_cached,
+        tokens_forced: outcome.tokens_forced,
+        tokens_drafted: outcome.tokens_drafted,
+        prefill_ms: Some(outcome.prefill_time.as_millis()),
+        generation_ms: Some(outcome.generation_time.as_millis()),
+        used_gpu: outcome.used_gpu,
+        determinism: Some(Determinism {
+            deterministic,
+            seed: (!sampling.is_greedy()).then_some(sampling.seed),
+            reason: (!deterministic).then_some("gpu_not_guaranteed"),
+        }),
+        logprobs: super::logprobs_report(top_k, prompt, &outcome.logprobs),
+        ..std::mem::take(report)
+    };
+    if let Some(error) = &outcome.error {
+        report.set_error(error.clone());
+    }
+    outcome.error
+}
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<&'static str>,
+    #[serde(flatten)]
+    report: &'a RunReport,
+}
+
+fn print_report(report: &RunReport, format: Format, benchmark: bool) -> anyhow::Result<()> {
+    let (tokens, rate) = (report.tokens_generated, report.tok_per_sec);
+    let latency = report.inference_time_ms;
+    let event = (format == Format::Stream).then_some("final");
+    let printed = Printed { event, report };
+    match format {
+        Format::Stream => console::print(serde_json::to_string(&printed)?)?,
+        Format::Json if benchmark && report.error.is_none() => console::print(format_args!(
+            "{:#}",
+            json!({"tok_s": rate, "tokens": tokens, "latency_ms": latency, "model": report.model})
+        ))?,
+        Format::Json => console::print(serde_json::to_string_pretty(&printed)?)?,
+        Format::Text if benchmark && report.error.is_none() => console::print(format_args!(
+            "tok/s: {rate:.1}\ntokens: {tokens}\nlatency: {latency:.2}ms\nmodel: {}",
+            report.model
+        ))?,
+        Format::Text => {}
+    }
+    if !report.clipped.is_empty() {
+        let clipped = report.clipped.join(", ");
+        console::notice(format_args!("note: cut off at maxLength: {clipped}"));
+    }
+    if let (Some(reason), Some(path)) = (report.finish_reason, &report.backend.path) {
+        console::notice(format_args!(
+            "finish_reason={} path={path} gpu_attempted={} used_gpu={} prompt_tokens={} \
+             tokens={tokens} tok/s={rate:.1}",
+            json!(reason).as_str().unwrap_or_default(),
+            report.gpu_attempted,
+            report.used_gpu,
+            report.prompt_tokens.unwrap_or(0),
+        ));
+    }
+    Ok(())
+}

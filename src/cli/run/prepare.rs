@@ -1,0 +1,238 @@
+//! A conversation and its settings to a job for the engine.
+
+use std::sync::{Arc, Once, OnceLock};
+
+use super::request::{Prompting, TaskSettings, Wrapping};
+use crate::cli::console;
+use crate::constraint::{Compiler, Constraint, Spec, Thinking};
+use crate::dispatch::Path;
+use crate::engine::{Job, JobId, Rules};
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::ModelFiles;
+use crate::text::{ChatTemplate, Message, Prompt, Role, Tokenizer};
+
+const MAX_DEFAULT_TOKENS: usize = 4096;
+
+/// A constraint, and the text that shows it to the model.
+#[derive(Clone)]
+pub struct Compiled {
+    constraint: Arc<Constraint>,
+    shown: Option<Arc<str>>,
+}
+
+pub struct Prepared {
+    pub job: Job,
+    /// The prompt as the template wrote it.
+    pub rendered: String,
+    pub tokens_dropped: usize,
+}
+
+pub struct Preparer {
+    pub tokenizer: Arc<Tokenizer>,
+    template: Option<ChatTemplate>,
+    /// A run with no constraint needs none.
+    compiler: OnceLock<Result<Compiler>>,
+    shortening_noticed: Once,
+    prompting: Prompting,
+    path: Path,
+    context: usize,
+}
+
+/// The chat template that `prompting` calls for.
+pub fn template(files: &ModelFiles, prompting: Prompting) -> Result<Option<ChatTemplate>> {
+    let template = match prompting.wrapping {
+        Wrapping::Raw => None,
+        _ => ChatTemplate::load(files)?,
+    };
+    if prompting.wrapping == Wrapping::Chat && template.is_none() {
+        return Err(ErrorKind::InvalidInput
+            .because("--chat: this model has no chat template; leave --chat out"));
+    }
+    if prompting.thinking && !(template.as_ref()).is_some_and(ChatTemplate::supports_thinking) {
+        return Err(ErrorKind::InvalidInput
+            .because("--thinking on: this model's chat template has no thinking mode"));
+    }
+    Ok(template)
+}
+
+impl Preparer {
+    pub fn new(
+        files: &ModelFiles,
+        prompting: Prompting,
+        path: Path,
+        context: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            template: template(files, prompting)?,
+            tokenizer: Arc::new(Tokenizer::load(files)?),
+            compiler: OnceLock::new(),
+            shortening_noticed: Once::new(),
+            prompting,
+            path,
+            context,
+        })
+    }
+
+    fn compiler(&self) -> Result<&Compiler> {
+        let compiler = (self.compiler).get_or_init(|| Compiler::new(self.tokenizer.clone()));
+        compiler.as_ref().map_err(Error::clone)
+    }
+
+    pub fn compile(&self, spec: &Spec) -> Result<Compiled> {
+        let constraint = self.compiler()?.compile(spec)?;
+        self.path.admit(constraint.needs())?;
+        Ok(Compiled {
+            constraint,
+            shown: self.shown(spec)?.map(Arc::from),
+        })
+    }
+
+    /// The fullest description of `spec` that takes at most a quarter of the context.
+    fn shown(&self, spec: &Spec) -> Result<Option<String>> {
+        if !self.prompting.show_constraint {
+            return Ok(None);
+        }
+        let room = self.context / 4;
+        for text in spec.prompts() {
+            if text.len() < room || self.tokenizer.encode(&text)?.len() <= room {
+                return Ok(Some(text));
+            }
+            self.shortening_noticed.call_once(|| {
+                console::notice(format_args!(
+                    "note: the constraint takes over a quarter of the context ({room} tokens), so \
+                     the model is shown less of it; all of it is enforced"
+                ));
+            });
+        }
+        Ok(None)
+    }
+
+    pub fn prepare(
+        &self,
+        id: JobId,
+        mut messages: Vec<Message>,
+        task: &TaskSettings,
+        compiled: Option<&Compiled>,
+    ) -> Result<Prepared> {
+        let spoken =
+            |message: &Message| message.role != Role::System && !message.content.trim().is_empty();
+        if !messages.iter().any(spoken) {
+            return Err(ErrorKind::InvalidInput.because("the prompt is empty"));
+        }
+        let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
+        add_system_turn(&mut messages, task.system.as_deref(), shown);
+        let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens)?;
+        let left = self.context - prompt.tokens.len();
+        let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
+        let thinking = self.prompting.thinking.then(|| Thinking {
+            opened: prompt.thinking_open,
+            budget: self.prompting.thinking_budget.unwrap_or(max_tokens / 2),
+        });
+        let rules = match compiled.map(|compiled| compiled.constraint.clone()) {
+            None if thinking.is_none() => Rules::default(),
+            constraint => Rules::new(self.compiler()?, constraint, thinking),
+        };
+        Ok(Prepared {
+            job: Job {
+                sampling: task.sampling,
+                repeat_last_n: self.prompting.repeat_last_n,
+                rules,
+                stop: task.stop.clone(),
+                logprobs: self.prompting.logprobs,
+                ..Job::new(id, prompt.tokens, max_tokens)
+            },
+            rendered: prompt.text,
+            tokens_dropped,
+        })
+    }
+
+    /// The prompt, shorter than the context, and how many tokens were cut to make it so.
+    fn fit(
+        &self,
+        mut messages: Vec<Message>,
+        max_tokens: Option<usize>,
+    ) -> Result<(Prompt, usize)> {
+        let mut prompt = self.render(&messages)?;
+        let (whole, context) = (prompt.tokens.len(), self.context);
+        let exceeded = |advice: &str| {
+            ErrorKind::ContextExceeded.because(format!(
+                "the prompt has {whole} tokens and the context holds {context}, reply included; \
+                 {advice}"
+            ))
+        };
+        if !self.prompting.truncate && whole >= context {
+            return Err(exceeded("shorten it, or add --truncate-input"));
+        }
+        let reply = max_tokens.unwrap_or(MAX_DEFAULT_TOKENS.min(context.div_ceil(4)));
+        let room = context.saturating_sub(reply);
+        // The cut can change how its neighbours are split, so the result is counted again.
+        while self.prompting.truncate && prompt.tokens.len() > room {
+            let users = messages.iter_mut().filter(|turn| turn.role == Role::User);
+            let longest = users.max_by_key(|turn| turn.content.len());
+            let excess = prompt.tokens.len() - room;
+            if !longest.map_or(Ok(false), |turn| self.cut(&mut turn.content, excess))? {
+                return Err(exceeded(&format!(
+                    "cutting the user's text cannot leave room for {reply} tokens, so lower -n or \
+                     shorten the system turn"
+                )));
+            }
+            prompt = self.render(&messages)?;
+        }
+        let dropped = whole - prompt.tokens.len();
+        Ok((prompt, dropped))
+    }
+
+    /// Cuts about `excess` tokens off the end of `text`. False if nothing is left.
+    fn cut(&self, text: &mut String, excess: usize) -> Result<bool> {
+        let tokens = match self.prompting.wrapping {
+            Wrapping::Raw => self.tokenizer.encode_with_control(text)?,
+            _ => self.tokenizer.encode(text)?,
+        };
+        let kept = &tokens[..tokens.len().saturating_sub(excess)];
+        let end = self.tokenizer.decode(kept)?.len();
+        text.truncate(text.floor_char_boundary(end.min(text.len().saturating_sub(1))));
+        Ok(!text.is_empty())
+    }
+
+    fn render(&self, messages: &[Message]) -> Result<Prompt> {
+        if let Some(template) = &self.template {
+            return template.prompt(&self.tokenizer, messages, self.prompting.thinking);
+        }
+        let raw = self.prompting.wrapping == Wrapping::Raw;
+        let text = match messages {
+            [user] if user.role == Role::User => user.content.clone(),
+            [system, user] if !raw && (system.role, user.role) == (Role::System, Role::User) => {
+                format!("{}\n\n{}", system.content, user.content)
+            }
+            _ if raw => {
+                return Err(ErrorKind::InvalidInput
+                    .because("--raw takes a plain prompt, with no system turn or conversation"));
+            }
+            _ => {
+                return Err(ErrorKind::InvalidInput.because(
+                    "a conversation needs a chat template, and this model has none; give `prompt`",
+                ));
+            }
+        };
+        let tokens = if raw {
+            self.tokenizer.encode_with_control(&text)?
+        } else {
+            self.tokenizer.encode(&text)?
+        };
+        Ok(Prompt {
+            tokens: self.tokenizer.with_bos(tokens),
+            text,
+            thinking_open: false,
+        })
+    }
+}
+
+/// A conversation's own system turn stands in place of `system`. `shown` follows either.
+fn add_system_turn(messages: &mut Vec<Message>, system: Option<&str>, shown: Option<&str>) {
+    let own = (messages[0].role == Role::System).then(|| messages.remove(0).content);
+    let parts = own.as_deref().or(system).into_iter().chain(shown);
+    let parts: Vec<_> = parts.collect();
+    if !parts.is_empty() {
+        messages.insert(0, Message::new(Role::System, parts.join("\n\n")));
+    }
+}
