@@ -3,6 +3,7 @@
 //! A model is a [`Program`]: a list of operations over a few buffers. A [`Backend`] runs that
 //! program for one ragged [`Step`] at a time and never owns the decode loop.
 
+pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod program;

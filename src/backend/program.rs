@@ -57,7 +57,8 @@ pub struct Linear {
     pub accumulate: bool,
 }
 
-/// `output = activation(x · gateᵀ) * (x · upᵀ)`, with `x = norm(input)`.
+/// `output = activation(x · gateᵀ) * (x · upᵀ)`, with `x = norm(input)`. Only the next operation
+/// may read `output`.
 #[derive(Clone, Debug)]
 pub struct Glu {
     pub input: Buffer,

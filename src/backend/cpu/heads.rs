@@ -1,0 +1,113 @@
+//! Queries and keys on their way into attention: the per-head norm, the rotation, and the cache.
+
+use std::sync::Arc;
+
+use half::f16;
+
+use super::cache::LayerCache;
+use super::kernels::Kernels;
+use super::{Machine, Place};
+use crate::backend::PAGE_TOKENS;
+use crate::backend::program::{Attention, Norm, Rope};
+
+const LARGEST_HEAD: usize = 256;
+
+/// The rotation of each token of a step.
+pub struct Angles {
+    pub rope: Arc<Rope>,
+    /// Per token, its cosines and then its sines.
+    table: Vec<f32>,
+}
+
+impl Angles {
+    pub fn new(machine: &mut Machine, rope: &Arc<Rope>, places: &[Place]) -> Self {
+        let pairs = rope.frequencies.len();
+        let mut table = vec![0.0; 2 * pairs * places.len()];
+        machine.for_rows(&mut table, 2 * pairs, |row, table| {
+            for (pair, frequency) in rope.frequencies.iter().enumerate() {
+                let (sine, cosine) = (places[row].position as f32 * frequency).sin_cos();
+                (table[pair], table[pairs + pair]) =
+                    (cosine * rope.magnitude, sine * rope.magnitude);
+            }
+        });
+        Self {
+            rope: Arc::clone(rope),
+            table,
+        }
+    }
+}
+
+/// One layer's projections for a step.
+#[derive(Clone, Copy)]
+pub struct Heads<'a> {
+    pub op: &'a Attention,
+    pub input: &'a [f32],
+    pub places: &'a [Place<'a>],
+    pub angles: &'a Angles,
+}
+
+impl Heads<'_> {
+    /// Head-sized part `part` of a row: queries (each with its gate), keys, then values.
+    fn part(&self, row: usize, part: usize) -> &[f32] {
+        let parts = self.query_parts() + 2 * self.op.kv_heads;
+        &self.input[(row * parts + part) * self.op.head_size..][..self.op.head_size]
+    }
+
+    fn query_parts(&self) -> usize {
+        self.op.heads << usize::from(self.op.gated)
+    }
+
+    fn turn(
+        &self,
+        kernels: &dyn Kernels,
+        row: usize,
+        part: usize,
+        norm: Option<&Norm>,
+        to: &mut [f32],
+    ) {
+        match norm {
+            Some(norm) => kernels.normalize(norm, self.part(row, part), to),
+            None => to.copy_from_slice(self.part(row, part)),
+        }
+        let pairs = self.op.rope.frequencies.len();
+        let (cosines, sines) = self.angles.table[2 * pairs * row..][..2 * pairs].split_at(pairs);
+        kernels.rotate(self.op.rope.interleaved, cosines, sines, to);
+    }
+
+    /// The query, scaled so that its products are the scores.
+    pub fn query(&self, kernels: &dyn Kernels, row: usize, head: usize, to: &mut [f32]) {
+        self.turn(
+            kernels,
+            row,
+            head << usize::from(self.op.gated),
+            self.op.query_norm.as_ref(),
+            to,
+        );
+        to.iter_mut().for_each(|value| *value *= self.op.scale);
+    }
+
+    pub fn gate(&self, row: usize, head: usize) -> Option<&[f32]> {
+        self.op.gated.then(|| self.part(row, 2 * head + 1))
+    }
+
+    /// Puts every token's keys and values in the cache.
+    pub fn store(&self, machine: &mut Machine, cache: LayerCache) {
+        let (op, kernels) = (self.op, &*machine.kernels);
+        let chunks = self.places.len().div_ceil(PAGE_TOKENS);
+        machine.pool.run(op.kv_heads * chunks, |item| {
+            let (head, first) = (item / chunks, item % chunks * PAGE_TOKENS);
+            let turned = &mut [0.0; LARGEST_HEAD][..op.head_size];
+            let key = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
+            let value = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
+            for (row, place) in self.places.iter().enumerate().skip(first).take(PAGE_TOKENS) {
+                let part = self.query_parts() + head;
+                self.turn(kernels, row, part, op.key_norm.as_ref(), turned);
+                kernels.narrow(turned, key);
+                kernels.narrow(self.part(row, part + op.kv_heads), value);
+                let page = place.pages[place.position / PAGE_TOKENS];
+                // SAFETY: no two tokens of a step have the same place, and nothing attends yet.
+                unsafe { cache.store(page, head, place.position, key, value) };
+            }
+        });
+    }
+}

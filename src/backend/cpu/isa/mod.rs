@@ -1,0 +1,171 @@
+//! The few vector operations that the kernels need, once per instruction set.
+//!
+//! A value of an `Isa` type exists only if the CPU has those instructions, so its methods are safe.
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+
+/// Weight codes under 16, whose products a whole block can sum in 16 bits.
+pub const NIBBLE: u8 = 0;
+/// Weight codes under 128.
+pub const UNSIGNED: u8 = 1;
+/// Any signed byte, plus `Isa::SIGNED_BIAS`.
+pub const SIGNED: u8 = 2;
+
+pub trait Isa: Copy + Send + Sync + 'static {
+    /// 32-bit lanes in a vector: 4, 8 or 16.
+    const LANES: usize;
+    /// What a signed code must be raised by, where the dot product takes unsigned weights.
+    const SIGNED_BIAS: u8;
+    /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes.
+    const TELLS_CODES_APART: bool = false;
+    /// Tokens whose sums fit in the registers beside two vectors of weights.
+    const INTEGER_TOKENS: usize;
+    const FLOAT_TOKENS: usize;
+
+    type Ints: Copy;
+    type Floats: Copy;
+
+    fn name(self) -> &'static str;
+
+    /// Runs `kernel`, which must be `#[inline(always)]`, compiled for these instructions.
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn ints(self, value: u32) -> Self::Ints;
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn multiply_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn shift_left(self, a: Self::Ints, bits: u32) -> Self::Ints;
+    fn shift_right(self, a: Self::Ints, bits: u32) -> Self::Ints;
+    /// Replaces each byte, which is under 16, by that entry of `table`.
+    fn look_up(self, table: [u8; 16], a: Self::Ints) -> Self::Ints;
+    fn to_floats(self, a: Self::Ints) -> Self::Floats;
+    /// The half floats in the low and the high 16 bits of each lane.
+    fn halves(self, a: Self::Ints) -> [Self::Floats; 2];
+
+    fn floats(self, value: f32) -> Self::Floats;
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn subtract(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn multiply(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn divide(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// A NaN in `b` is kept.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// A NaN in `b` is kept.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + c`, rounded once.
+    fn fused(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    fn sum_lanes(self, a: Self::Floats) -> f32;
+    fn max_lanes(self, a: Self::Floats) -> f32;
+
+    /// Adds to each lane of `sums` the products of its four weight and four activation bytes.
+    fn dot<const CODES: u8>(
+        self,
+        sums: Self::Ints,
+        weights: Self::Ints,
+        x: Self::Ints,
+    ) -> Self::Ints;
+
+    /// The first `sums` of up to eight `dot`s that are to be added to `start`.
+    #[inline(always)]
+    fn begin_dot<const CODES: u8>(self, start: Self::Ints) -> Self::Ints {
+        start
+    }
+
+    #[inline(always)]
+    fn end_dot<const CODES: u8>(self, sums: Self::Ints, _start: Self::Ints) -> Self::Ints {
+        sums
+    }
+
+    /// Lane `r` of vector `i` is word `i` of the 16 bytes at `first + r * stride`.
+    ///
+    /// # Safety
+    /// Those bytes must be readable.
+    unsafe fn transposed(self, first: *const u8, stride: usize) -> [Self::Ints; 4];
+
+    /// # Safety
+    /// `LANES` values must be readable.
+    unsafe fn load_halves(self, from: *const u16) -> Self::Floats;
+
+    /// # Safety
+    /// `LANES` values must be writable.
+    unsafe fn store_halves(self, to: *mut u16, values: Self::Floats);
+
+    /// Stores the lowest byte of each lane.
+    ///
+    /// # Safety
+    /// `LANES` bytes must be writable.
+    unsafe fn store_low_bytes(self, to: *mut i8, values: Self::Ints);
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> Self::Floats {
+        // SAFETY: the slice is checked to hold a vector.
+        unsafe {
+            from[..Self::LANES]
+                .as_ptr()
+                .cast::<Self::Floats>()
+                .read_unaligned()
+        }
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32], values: Self::Floats) {
+        let to = to[..Self::LANES].as_mut_ptr().cast::<Self::Floats>();
+        // SAFETY: the slice is checked to hold a vector.
+        unsafe { to.write_unaligned(values) }
+    }
+
+    #[inline(always)]
+    fn float_bits(self, a: Self::Floats) -> Self::Ints {
+        // SAFETY: both are `LANES` plain words.
+        unsafe { std::mem::transmute_copy(&a) }
+    }
+
+    #[inline(always)]
+    fn floats_of_bits(self, a: Self::Ints) -> Self::Floats {
+        // SAFETY: both are `LANES` plain words.
+        unsafe { std::mem::transmute_copy(&a) }
+    }
+}
+
+/// Defines `Isa` methods whose bodies are register-only intrinsics.
+macro_rules! intrinsics {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` proves that the CPU has the instruction.
+            unsafe { $body }
+        }
+    )*};
+}
+use intrinsics;
+
+/// Asks for the cache line at `address`, which need not be mapped, to be brought into the first
+/// cache level if `NEAR`, else into the second.
+#[inline(always)]
+pub fn prefetch<const NEAR: bool>(address: *const u8) {
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if NEAR {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        }
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        if NEAR {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The quantized matmul: int8 activations against a tile of unpacked weight codes.
+//!
+//! A lane is a weight row, so each output is summed in one order whatever the number of tokens: an
+//! exact integer sum per block, then f32 additions in ascending block order.
+
+use super::{Prefetcher, Sums, UNIT_ROWS, even_groups};
+use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED, prefetch};
+
+/// Columns that share an activation scale.
+pub const BLOCK: usize = 32;
+/// Blocks in a tile, which stays in the first-level cache while every token passes over it.
+pub const TILE_BLOCKS: usize = 16;
+
+/// Integer sums start from the bits of this float, so that they read as `MAGIC + sum` with no
+/// conversion, and one fused multiply-add both removes it and applies the weight's scale. That is
+/// exact for scales of at most 22 significant bits.
+pub const MAGIC: f32 = 12_582_912.0;
+
+/// What the multiplication must know of a weight format, where
+/// `w = scale * (code - zero) + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coding {
+    pub codes: u8,
+    pub zero: u8,
+    /// Each 16 columns have their own scale and offset, instead of each 32.
+    pub halved: bool,
+    pub has_offset: bool,
+}
+
+/// One block of one token.
+#[repr(C)]
+pub struct Quantized {
+    codes: [u32; BLOCK / 4],
+    /// The bits of `MAGIC - zero * Σ codes`, per group.
+    starts: [u32; 2],
+    scale: f32,
+    /// `scale * Σ codes`, per group.
+    totals: [f32; 2],
+}
+
+/// One block of `LANES` weight rows.
+#[repr(C)]
+pub struct TileBlock<I: Isa> {
+    /// Four columns a vector.
+    pub codes: [I::Ints; BLOCK / 4],
+    pub groups: [TileGroup<I>; 2],
+}
+
+#[repr(C)]
+pub struct TileGroup<I: Isa> {
+    pub scale: I::Floats,
+    /// `-MAGIC * scale`.
+    pub cancel: I::Floats,
+    pub offset: I::Floats,
+}
+
+/// Quantizes block `i` of `values` to `to + i * stride`.
+///
+/// # Safety
+/// Those places must be writable.
+#[inline(always)]
+pub unsafe fn quantize<I: Isa>(
+    isa: I,
+    coding: Coding,
+    values: &[[f32; BLOCK]],
+    to: *mut Quantized,
+    stride: usize,
+) {
+    let zero = i32::from(if coding.codes == SIGNED {
+        I::SIGNED_BIAS
+    } else {
+        coding.zero
+    });
+    let magic = isa.floats(MAGIC);
+    for (index, block) in values.iter().enumerate() {
+        let mut largest = isa.floats(0.0);
+        for values in block.chunks_exact(I::LANES) {
+            let magnitude = isa.and(isa.float_bits(isa.load(values)), isa.ints(u32::MAX >> 1));
+            largest = isa.max(largest, isa.floats_of_bits(magnitude));
+        }
+        let largest = isa.max_lanes(largest).max(1e-30);
+        let inverse = isa.floats(127.0 / largest);
+        // SAFETY: the caller vouches for the place.
+        let quantized = unsafe { &mut *to.add(index * stride) };
+        let mut halves = [isa.floats(0.0); 2];
+        for (vector, values) in block.chunks_exact(I::LANES).enumerate() {
+            let column = vector * I::LANES;
+            let rounded = isa.fused(isa.load(values), inverse, magic);
+            let codes = quantized.codes.as_mut_ptr().cast::<i8>();
+            // SAFETY: `column + LANES <= BLOCK`.
+            unsafe { isa.store_low_bytes(codes.add(column), isa.float_bits(rounded)) };
+            halves[column / 16] = isa.add(halves[column / 16], isa.subtract(rounded, magic));
+        }
+        let sums = if coding.halved {
+            [isa.sum_lanes(halves[0]), isa.sum_lanes(halves[1])]
+        } else {
+            [isa.sum_lanes(isa.add(halves[0], halves[1])), 0.0]
+        };
+        // The product with zero keeps a NaN, which the codes cannot hold.
+        quantized.scale = largest * (1.0 / 127.0) + (sums[0] + sums[1]) * 0.0;
+        for (group, sum) in sums.into_iter().enumerate() {
+            quantized.starts[group] = (MAGIC - zero as f32 * sum).to_bits();
+            quantized.totals[group] = quantized.scale * sum;
+        }
+    }
+}
+
+/// Adds `blocks` blocks of `tile` times each token of `x` to that token's `sums`.
+///
+/// # Safety
+/// `tile` must hold `UNIT_ROWS / LANES` runs of `TILE_BLOCKS`, unpacked for `coding`, and `x` a run
+/// of `TILE_BLOCKS` for each of `sums`.
+pub unsafe fn multiply<I: Isa>(
+    isa: I,
+    coding: Coding,
+    operands: Operands<I>,
+    sums: &mut [Sums],
+    ahead: &mut Prefetcher,
+) {
+    let kernel = match coding.codes {
+        NIBBLE if I::TELLS_CODES_APART => for_groups::<I, NIBBLE>(coding),
+        SIGNED if I::TELLS_CODES_APART => for_groups::<I, SIGNED>(coding),
+        _ => for_groups::<I, UNSIGNED>(coding),
+    };
+    // SAFETY: passed on from the caller.
+    unsafe { kernel(isa, operands, sums, ahead) }
+}
+
+#[derive(Clone, Copy)]
+pub struct Operands<I: Isa> {
+    pub tile: *const TileBlock<I>,
+    pub x: *const Quantized,
+    pub blocks: usize,
+}
+
+type Kernel<I> = unsafe fn(I, Operands<I>, &mut [Sums], &mut Prefetcher);
+
+fn for_groups<I: Isa, const CODES: u8>(coding: Coding) -> Kernel<I> {
+    // The constant condition keeps kernels that are never chosen from being compiled.
+    if const { CODES == UNSIGNED || I::TELLS_CODES_APART } {
+        match (coding.halved, coding.has_offset) {
+            (false, false) => all_tokens::<I, CODES, 1, false>,
+            (false, true) => all_tokens::<I, CODES, 1, true>,
+            (true, false) => all_tokens::<I, CODES, 2, false>,
+            (true, true) => all_tokens::<I, CODES, 2, true>,
+        }
+    } else {
+        unreachable!("this instruction set has one kernel for all codes")
+    }
+}
+
+unsafe fn all_tokens<I: Isa, const CODES: u8, const GROUPS: usize, const OFFSET: bool>(
+    isa: I,
+    operands: Operands<I>,
+    sums: &mut [Sums],
+    ahead: &mut Prefetcher,
+) {
+    for tokens in even_groups(sums.len(), I::INTEGER_TOKENS) {
+        // SAFETY: the caller vouches for a run of `x` for each token.
+        let x = unsafe { operands.x.add(tokens.start * TILE_BLOCKS) };
+        let (operands, sums) = (Operands { x, ..operands }, &mut sums[tokens]);
+        super::with_constant!(TOKENS = sums.len(), at most I::INTEGER_TOKENS, isa.vectorize(
+            // SAFETY: passed on from the caller.
+            #[inline(always)]
+            || unsafe { some_tokens::<I, CODES, GROUPS, OFFSET, TOKENS>(isa, operands, sums, ahead) }
+        ));
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+unsafe fn some_tokens<
+    I: Isa,
+    const CODES: u8,
+    const GROUPS: usize,
+    const OFFSET: bool,
+    const TOKENS: usize,
+>(
+    isa: I,
+    Operands { tile, x, blocks }: Operands<I>,
+    sums: &mut [Sums],
+    ahead: &mut Prefetcher,
+) {
+    let pairs = UNIT_ROWS / (2 * I::LANES);
+    let mut prefetcher = ahead.paced(TOKENS as f32 / pairs as f32);
+    let sums = &mut sums[..TOKENS];
+    for pair in 0..pairs {
+        let mut floats = [[isa.floats(0.0); 2]; TOKENS];
+        for token in 0..TOKENS {
+            for side in 0..2 {
+                floats[token][side] = isa.load(&sums[token].0[(2 * pair + side) * I::LANES..]);
+            }
+        }
+        for block in 0..blocks {
+            prefetcher.tick();
+            // SAFETY: the caller vouches for both operands.
+            let x = |token: usize| unsafe { &*x.add(token * TILE_BLOCKS + block) };
+            // SAFETY: as above.
+            let weights =
+                |side: usize| unsafe { &*tile.add((2 * pair + side) * TILE_BLOCKS + block) };
+            if TOKENS >= I::INTEGER_TOKENS - 1 {
+                for token in 0..TOKENS {
+                    let later = std::ptr::from_ref(x(token)).wrapping_add(TOKENS * TILE_BLOCKS);
+                    prefetch::<true>(later.cast());
+                }
+            }
+            for group in 0..GROUPS {
+                let mut ints = [[isa.ints(0); 2]; TOKENS];
+                for token in 0..TOKENS {
+                    ints[token] = [isa.begin_dot::<CODES>(isa.ints(x(token).starts[group])); 2];
+                }
+                for step in 0..BLOCK / 4 / GROUPS {
+                    let word = group * BLOCK / 4 / GROUPS + step;
+                    let codes = [weights(0).codes[word], weights(1).codes[word]];
+                    for token in 0..TOKENS {
+                        let four = isa.ints(x(token).codes[word]);
+                        for side in 0..2 {
+                            ints[token][side] =
+                                isa.dot::<CODES>(ints[token][side], codes[side], four);
+                        }
+                    }
+                }
+                for side in 0..2 {
+                    let TileGroup {
+                        scale,
+                        cancel,
+                        offset,
+                    } = weights(side).groups[group];
+                    for token in 0..TOKENS {
+                        let (x, total) = (x(token), &mut floats[token][side]);
+                        let sum =
+                            isa.end_dot::<CODES>(ints[token][side], isa.ints(x.starts[group]));
+                        let scaled = isa.fused(isa.floats_of_bits(sum), scale, cancel);
+                        *total = isa.fused(scaled, isa.floats(x.scale), *total);
+                        if OFFSET {
+                            *total = isa.fused(offset, isa.floats(x.totals[group]), *total);
+                        }
+                    }
+                }
+            }
+        }
+        for token in 0..TOKENS {
+            for side in 0..2 {
+                isa.store(
+                    &mut sums[token].0[(2 * pair + side) * I::LANES..],
+                    floats[token][side],
+                );
+            }
+        }
+    }
+    *ahead = prefetcher;
+}

@@ -1,0 +1,323 @@
+//! The vector kernels, each written once over `Isa`, behind one object chosen at run time.
+
+pub mod float;
+pub mod integer;
+mod prefetch;
+pub mod rows;
+pub mod unpack;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use half::f16;
+
+use self::integer::{BLOCK, Coding, Quantized, TILE_BLOCKS};
+pub use self::prefetch::Prefetcher;
+use self::rows::{DeltaStep, STRIP};
+use self::unpack::{Affine, Rows};
+use super::isa::{self, Isa};
+use crate::backend::program::{Activation, Norm};
+use crate::error::{ErrorKind, Result};
+use crate::weights::{BlockFormat, FloatType};
+
+/// Weight rows that are multiplied together: one activation block of the next matmul.
+pub const UNIT_ROWS: usize = 32;
+/// Unpacking a block of a unit takes about as long as multiplying it by this many tokens.
+pub const UNPACK_WORK: f32 = 4.0;
+/// Floats from one row of attention's scratch to the next: room for the largest head or a block of
+/// positions, and no multiple of the cache's way size.
+pub const ATTENTION_STRIDE: usize = 272;
+
+/// The environment variable that caps the instruction set.
+const CAP_VARIABLE: &str = "TENON_ISA";
+
+/// One token's outputs of one unit.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Sums(pub [f32; UNIT_ROWS]);
+
+/// Room for the unpacked weights of any format and instruction set.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Tile([[f32; UNIT_ROWS]; TILE_BLOCKS * 14]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Float(FloatType),
+    Block(BlockFormat),
+    Affine(Affine),
+}
+
+impl Encoding {
+    /// `None` for floats, whose activations are not quantized.
+    pub fn coding(self) -> Option<Coding> {
+        match self {
+            Self::Float(_) => None,
+            Self::Block(format) => Some(unpack::block_coding(format)),
+            Self::Affine(affine) => Some(unpack::affine_coding(affine.bits)),
+        }
+    }
+
+    /// The size of the first `columns` codes of a row.
+    pub fn bytes(self, columns: usize) -> usize {
+        match self {
+            Self::Float(float) => columns * float.bytes(),
+            Self::Block(format) => columns / format.weights() * format.bytes(),
+            Self::Affine(affine) => columns * affine.bits / 8,
+        }
+    }
+}
+
+/// One tile of one unit of a matrix, and the activations of the same columns.
+pub struct TileProduct {
+    pub encoding: Encoding,
+    /// Codes, scales and biases; only the first unless the encoding is affine.
+    pub planes: [Rows; 3],
+    pub columns: Range<usize>,
+    pub x: *const f32,
+}
+
+pub trait Kernels: Send + Sync {
+    fn instruction_set(&self) -> &'static str;
+
+    /// # Safety
+    /// See `integer::quantize`.
+    unsafe fn quantize(
+        &self,
+        coding: Coding,
+        values: &[[f32; BLOCK]],
+        to: *mut Quantized,
+        stride: usize,
+    );
+
+    /// Unpacks the tile once and adds its product with each token to that token's `sums`.
+    ///
+    /// # Safety
+    /// The planes must hold `UNIT_ROWS` rows, followed by 16 readable bytes if they are affine or a
+    /// row is no multiple of 16 bytes of floats; `x` must hold a tile's width for each of `sums`.
+    unsafe fn multiply_tile(
+        &self,
+        product: TileProduct,
+        tile: &mut Tile,
+        sums: &mut [Sums],
+        ahead: &mut Prefetcher,
+    );
+
+    /// A product with cached keys or values, on rows of `ATTENTION_STRIDE`.
+    fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher);
+
+    fn gate(&self, activation: Option<Activation>, gates: &[f32], values: &mut [f32]);
+    fn dot(&self, a: &[f32], b: &[f32]) -> f32;
+    fn normalize(&self, norm: &Norm, from: &[f32], to: &mut [f32]);
+    fn exponentiate(&self, scores: &mut [f32]) -> (f32, f32);
+    fn blend(&self, total: &mut [f32], keep: f32, part: &[f32], weight: f32);
+    fn narrow(&self, from: &[f32], to: &mut [f16]);
+    fn rotate(&self, interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]);
+    fn delta_rule(&self, step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]);
+}
+
+/// Defines `Kernels` methods that run a function of `rows`, compiled for the instruction set.
+macro_rules! row_kernels {
+    ($isa:ident: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        fn $name(&self, $($argument: $type),*) $(-> $result)? {
+            let $isa = *self;
+            $isa.vectorize(#[inline(always)] move || $body)
+        }
+    )*};
+}
+
+impl<I: Isa> Kernels for I {
+    fn instruction_set(&self) -> &'static str {
+        self.name()
+    }
+
+    unsafe fn quantize(
+        &self,
+        coding: Coding,
+        values: &[[f32; BLOCK]],
+        to: *mut Quantized,
+        stride: usize,
+    ) {
+        // SAFETY: passed on from the caller.
+        self.vectorize(
+            #[inline(always)]
+            || unsafe { integer::quantize(*self, coding, values, to, stride) },
+        );
+    }
+
+    unsafe fn multiply_tile(
+        &self,
+        product: TileProduct,
+        tile: &mut Tile,
+        sums: &mut [Sums],
+        ahead: &mut Prefetcher,
+    ) {
+        const {
+            assert!(
+                size_of::<integer::TileBlock<I>>() * TILE_BLOCKS * UNIT_ROWS / I::LANES
+                    <= size_of::<Tile>()
+            )
+        };
+        let (
+            isa,
+            TileProduct {
+                encoding,
+                planes,
+                columns,
+                x,
+            },
+        ) = (*self, product);
+        let rows = planes[0].at(0, encoding.bytes(columns.start));
+        let (unpacked, blocks) = (std::ptr::from_mut(tile).cast(), columns.len() / BLOCK);
+        // SAFETY: passed on from the caller; the tile's size is asserted above.
+        unsafe {
+            match encoding {
+                Encoding::Block(format) => {
+                    unpack::blocks(isa, format, rows, blocks, unpacked, ahead)
+                }
+                Encoding::Affine(affine) => {
+                    unpack::affine(isa, affine, planes, columns, unpacked, ahead)
+                }
+                Encoding::Float(float) => {
+                    let x = std::slice::from_raw_parts(x, sums.len() * float::TILE_COLUMNS);
+                    return multiply_floats(isa, float, rows, columns, x, tile, sums, ahead);
+                }
+            }
+            let operands = integer::Operands {
+                tile: unpacked,
+                x: x.cast(),
+                blocks,
+            };
+            let coding = encoding.coding().expect("floats have returned");
+            integer::multiply(isa, coding, operands, sums, ahead);
+        }
+    }
+
+    fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher) {
+        float::multiply::<I, f16, ATTENTION_STRIDE, ATTENTION_STRIDE>(*self, operands, ahead);
+    }
+
+    row_kernels! { isa:
+        fn gate(activation: Option<Activation>, gates: &[f32], values: &mut [f32]) = rows::gate(isa, activation, gates, values);
+        fn dot(a: &[f32], b: &[f32]) -> f32 = rows::dot(isa, a, b);
+        fn normalize(norm: &Norm, from: &[f32], to: &mut [f32]) = rows::normalize(isa, norm, from, to);
+        fn exponentiate(scores: &mut [f32]) -> (f32, f32) = rows::exponentiate(isa, scores);
+        fn blend(total: &mut [f32], keep: f32, part: &[f32], weight: f32) = rows::blend(total, keep, part, weight);
+        fn narrow(from: &[f32], to: &mut [f16]) = rows::narrow(isa, from, to);
+        fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]) = rows::rotate(interleaved, cosines, sines, head);
+        fn delta_rule(step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]) = rows::delta_rule(isa, step, state, output);
+    }
+}
+
+#[expect(clippy::too_many_arguments)]
+unsafe fn multiply_floats<I: Isa>(
+    isa: I,
+    float: FloatType,
+    rows: Rows,
+    columns: Range<usize>,
+    x: &[f32],
+    tile: &mut Tile,
+    sums: &mut [Sums],
+    ahead: &mut Prefetcher,
+) {
+    let tile = tile
+        .0
+        .first_chunk_mut()
+        .expect("a tile has room for floats");
+    // SAFETY: passed on from the caller. Each arm is compiled for its own constant type.
+    isa.vectorize(
+        #[inline(always)]
+        || unsafe {
+            match float {
+                FloatType::F32 => {
+                    float::widen(isa, FloatType::F32, rows, columns.len(), tile, ahead)
+                }
+                FloatType::F16 => {
+                    float::widen(isa, FloatType::F16, rows, columns.len(), tile, ahead)
+                }
+                FloatType::Bf16 => {
+                    float::widen(isa, FloatType::Bf16, rows, columns.len(), tile, ahead)
+                }
+            }
+        },
+    );
+    let operands = float::Operands {
+        tile: &tile[..columns.len()],
+        x,
+        tokens: sums.len(),
+        sums: bytemuck::cast_slice_mut(sums),
+        fresh: false,
+    };
+    float::multiply::<I, f32, { float::TILE_COLUMNS }, UNIT_ROWS>(isa, operands, ahead);
+}
+
+/// Each instruction set of this architecture, best first, with its kernels if the CPU has it.
+pub fn all() -> Vec<(&'static str, Option<Arc<dyn Kernels>>)> {
+    fn shared(isa: Option<impl Isa>) -> Option<Arc<dyn Kernels>> {
+        isa.map(|isa| Arc::new(isa) as _)
+    }
+    vec![
+        #[cfg(target_arch = "x86_64")]
+        ("avx512", shared(isa::avx512::Avx512::detect())),
+        #[cfg(target_arch = "x86_64")]
+        ("avx-vnni", shared(isa::avx2::Avx2::<true>::detect())),
+        #[cfg(target_arch = "x86_64")]
+        ("avx2", shared(isa::avx2::Avx2::<false>::detect())),
+        #[cfg(target_arch = "aarch64")]
+        ("neon", shared(isa::neon::Neon::detect())),
+        ("portable", shared(Some(isa::portable::Portable))),
+    ]
+}
+
+/// The best kernels that the CPU has and the environment allows.
+pub fn best() -> Result<Arc<dyn Kernels>> {
+    let cap = std::env::var(CAP_VARIABLE).unwrap_or_default();
+    let names: Vec<_> = all().into_iter().map(|(name, _)| name).collect();
+    all()
+        .into_iter()
+        .skip_while(|(name, _)| !cap.is_empty() && !name.eq_ignore_ascii_case(&cap))
+        .find_map(|(_, kernels)| kernels)
+        .ok_or_else(|| {
+            let names = names.join(", ");
+            ErrorKind::InvalidInput.because(format!(
+                "{CAP_VARIABLE} is {cap:?}; expected one of {names}"
+            ))
+        })
+}
+
+/// Cuts `0..count` into the fewest ranges of at most `most`, with none much shorter.
+pub fn even_groups(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut groups = count.div_ceil(most);
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        groups = groups.checked_sub(1)?;
+        let left = count - start;
+        let size = if left > 3 * most {
+            most
+        } else {
+            left.div_ceil(groups + 1)
+        };
+        start += size;
+        Some(start - size..start)
+    })
+}
+
+/// Evaluates `body` with a run-time value from 1 to 12 as a constant.
+macro_rules! with_constant {
+    ($name:ident = $value:expr, at most $most:expr, $body:expr) => {
+        super::with_constant!($name, $value, $most, $body, 1 2 3 4 5 6 7 8 9 10 11 12)
+    };
+    ($name:ident, $value:expr, $most:expr, $body:expr, $($each:literal)*) => {
+        match $value {
+            $($each => if const { $each <= $most } {
+                const $name: usize = $each;
+                $body
+            } else {
+                unreachable!()
+            })*
+            _ => unreachable!(),
+        }
+    };
+}
+use with_constant;

@@ -1,0 +1,182 @@
+//! Operations along one row of floats.
+
+use half::f16;
+
+use super::integer::MAGIC;
+use crate::backend::cpu::isa::Isa;
+use crate::backend::program::{Activation, Norm};
+
+/// Good to 2 units in the last place, and exactly 0 below -88.
+#[inline(always)]
+fn exp<I: Isa>(isa: I, x: I::Floats) -> I::Floats {
+    let x = isa.min(isa.floats(88.0), isa.max(isa.floats(-88.0), x));
+    // The sum's lowest bits are the biased exponent of the nearest power of two.
+    let shift = isa.floats(MAGIC + 127.0);
+    let biased = isa.fused(x, isa.floats(std::f32::consts::LOG2_E), shift);
+    let power = isa.subtract(biased, shift);
+    let rest = isa.fused(power, isa.floats(-355.0 / 512.0), x);
+    let rest = isa.fused(power, isa.floats(2.121_944_4e-4), rest);
+    let mut series = isa.floats(1.0 / 720.0);
+    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = isa.fused(series, rest, isa.floats(coefficient));
+    }
+    isa.multiply(
+        series,
+        isa.floats_of_bits(isa.shift_left(isa.float_bits(biased), 23)),
+    )
+}
+
+/// `values = activation(gates) * values`, or `sigmoid(gates) * values` with none. The length is a
+/// multiple of 16.
+#[inline(always)]
+pub fn gate<I: Isa>(isa: I, activation: Option<Activation>, gates: &[f32], values: &mut [f32]) {
+    const GELU: f32 = -2.0 * 0.797_884_6;
+    // GELU's `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
+    let (linear, cubic) = match activation {
+        Some(Activation::GeluTanh) => (GELU, GELU * 0.044_715),
+        _ => (-1.0, 0.0),
+    };
+    for (gates, values) in gates
+        .chunks_exact(I::LANES)
+        .zip(values.chunks_exact_mut(I::LANES))
+    {
+        let x = isa.load(gates);
+        let slope = isa.fused(isa.multiply(x, isa.floats(cubic)), x, isa.floats(linear));
+        let below = isa.add(isa.floats(1.0), exp(isa, isa.multiply(x, slope)));
+        let mut above = isa.load(values);
+        if activation.is_some() {
+            above = isa.multiply(above, x);
+        }
+        isa.store(values, isa.divide(above, below));
+    }
+}
+
+#[inline(always)]
+pub fn dot<I: Isa>(isa: I, a: &[f32], b: &[f32]) -> f32 {
+    let (a_vectors, b_vectors) = (a.chunks_exact(I::LANES), b.chunks_exact(I::LANES));
+    let rest = a_vectors.remainder().iter().zip(b_vectors.remainder());
+    let mut sums = isa.floats(0.0);
+    for (a, b) in a_vectors.zip(b_vectors) {
+        sums = isa.fused(isa.load(a), isa.load(b), sums);
+    }
+    rest.fold(isa.sum_lanes(sums), |sum, (a, b)| sum + a * b)
+}
+
+#[inline(always)]
+pub fn normalize<I: Isa>(isa: I, norm: &Norm, from: &[f32], to: &mut [f32]) {
+    let scale = 1.0 / (dot(isa, from, from) / from.len() as f32 + norm.epsilon).sqrt();
+    for ((to, from), weight) in to.iter_mut().zip(from).zip(&norm.weight[..]) {
+        *to = from * scale * weight;
+    }
+}
+
+/// Replaces `scores`, a multiple of 16, by `exp(score - highest)`. Returns the highest and the sum.
+#[inline(always)]
+pub fn exponentiate<I: Isa>(isa: I, scores: &mut [f32]) -> (f32, f32) {
+    let mut highest = isa.floats(f32::NEG_INFINITY);
+    for scores in scores.chunks_exact(I::LANES) {
+        highest = isa.max(highest, isa.load(scores));
+    }
+    let highest = isa.max_lanes(highest);
+    let mut sums = isa.floats(0.0);
+    for scores in scores.chunks_exact_mut(I::LANES) {
+        let weights = exp(isa, isa.subtract(isa.load(scores), isa.floats(highest)));
+        sums = isa.add(sums, weights);
+        isa.store(scores, weights);
+    }
+    (highest, isa.sum_lanes(sums))
+}
+
+/// `total = total * keep + part * weight`.
+#[inline(always)]
+pub fn blend(total: &mut [f32], keep: f32, part: &[f32], weight: f32) {
+    for (total, part) in total.iter_mut().zip(part) {
+        *total = *total * keep + part * weight;
+    }
+}
+
+/// Saturates, since an infinity in the cache would spoil even the positions that are masked out.
+/// The length is a multiple of 16.
+#[inline(always)]
+pub fn narrow<I: Isa>(isa: I, from: &[f32], to: &mut [f16]) {
+    let limit = f16::MAX.to_f32();
+    for (from, to) in from
+        .chunks_exact(I::LANES)
+        .zip(to.chunks_exact_mut(I::LANES))
+    {
+        let clamped = isa.min(
+            isa.floats(limit),
+            isa.max(isa.floats(-limit), isa.load(from)),
+        );
+        // SAFETY: `to` holds `LANES` values.
+        unsafe { isa.store_halves(to.as_mut_ptr().cast(), clamped) };
+    }
+}
+
+/// Rotates pairs by the angles whose cosines and sines are given.
+#[inline(always)]
+pub fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]) {
+    let angles = cosines.iter().zip(sines);
+    if interleaved {
+        for ([a, b], (cosine, sine)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+            (*a, *b) = (*a * cosine - *b * sine, *a * sine + *b * cosine);
+        }
+    } else {
+        let (first, second) = head.split_at_mut(cosines.len());
+        for ((a, b), (cosine, sine)) in first.iter_mut().zip(second).zip(angles) {
+            (*a, *b) = (*a * cosine - *b * sine, *a * sine + *b * cosine);
+        }
+    }
+}
+
+/// Value columns that one strip of a delta-net state holds.
+pub const STRIP: usize = 16;
+
+/// One token's inputs to one strip of a delta-net head.
+pub struct DeltaStep<'a> {
+    pub query: &'a [f32],
+    pub key: &'a [f32],
+    pub value: &'a [f32],
+    pub decay: f32,
+    pub rate: f32,
+}
+
+/// Advances `state`, `[key_size, STRIP]` with `key_size` a multiple of 4, and writes `Sᵀq`.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+pub fn delta_rule<I: Isa>(
+    isa: I,
+    step: &DeltaStep,
+    state: &mut [[f32; STRIP]],
+    output: &mut [f32],
+) {
+    let (keys, queries) = (step.key.as_chunks::<4>().0, step.query.as_chunks::<4>().0);
+    let (state, decay) = (state.as_chunks_mut::<4>().0, isa.floats(step.decay));
+    for lane in (0..STRIP).step_by(I::LANES) {
+        // Four partial sums hide the latency of the additions.
+        let mut parts = [isa.floats(0.0); 4];
+        for (rows, keys) in state.iter().zip(keys) {
+            for part in 0..4 {
+                parts[part] = isa.fused(
+                    isa.load(&rows[part][lane..]),
+                    isa.floats(keys[part]),
+                    parts[part],
+                );
+            }
+        }
+        let recalled = isa.add(isa.add(parts[0], parts[1]), isa.add(parts[2], parts[3]));
+        let missing = isa.subtract(isa.load(&step.value[lane..]), isa.multiply(recalled, decay));
+        let change = isa.multiply(missing, isa.floats(step.rate));
+        parts = [isa.floats(0.0); 4];
+        for ((rows, keys), queries) in state.iter_mut().zip(keys).zip(queries) {
+            for part in 0..4 {
+                let kept = isa.multiply(isa.load(&rows[part][lane..]), decay);
+                let row = isa.fused(isa.floats(keys[part]), change, kept);
+                isa.store(&mut rows[part][lane..], row);
+                parts[part] = isa.fused(row, isa.floats(queries[part]), parts[part]);
+            }
+        }
+        let read = isa.add(isa.add(parts[0], parts[1]), isa.add(parts[2], parts[3]));
+        isa.store(&mut output[lane..], read);
+    }
+}

@@ -1,0 +1,208 @@
+//! The `cpu` back end. A position's logits are the same bits whatever the step's size, the other
+//! sequences in it and the number of threads.
+
+mod attention;
+mod by_rows;
+mod cache;
+mod delta_net;
+mod disjoint;
+mod experts;
+mod head;
+mod heads;
+mod isa;
+mod kernels;
+mod linear;
+mod machine;
+mod matmul;
+mod matrix;
+mod packed;
+mod pool;
+mod slots;
+mod stage;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use self::head::Head;
+use self::machine::Machine;
+use self::matrix::Matrix;
+use self::packed::Input;
+use self::pool::Pool;
+pub use self::pool::usable_threads;
+use self::slots::Slots;
+use self::stage::{Footprint, Pass, Stage, Workspace};
+use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
+use crate::error::Result;
+
+pub struct Cpu {
+    program: Arc<Program>,
+    layers: Vec<Vec<Stage>>,
+    head: Head,
+    machine: Machine,
+    space: Workspace,
+    traits: Traits,
+}
+
+/// Where one token of a step stands in its sequence.
+struct Place<'a> {
+    pages: &'a [PageId],
+    position: usize,
+}
+
+impl Cpu {
+    pub fn new(program: Arc<Program>, threads: usize) -> Result<Self> {
+        let machine = Machine::new(kernels::best()?, threads)?;
+        let mut footprint = Footprint::default();
+        let layers = program
+            .layers
+            .iter()
+            .map(|layer| stage::prepare(layer, &mut footprint))
+            .collect();
+        let space = Workspace {
+            widths: program.widths.clone(),
+            buffers: vec![Vec::new(); program.widths.len()],
+            pages: Slots::new(footprint.page),
+            states: Slots::new(footprint.state),
+            spare: Vec::new(),
+            experts: Default::default(),
+        };
+        let is_sparse = program
+            .layers
+            .iter()
+            .flatten()
+            .any(|op| matches!(op, super::program::Op::Experts(_)));
+        let traits = Traits {
+            device: format!(
+                "CPU, {}, {} threads",
+                machine.kernels.instruction_set(),
+                machine.pool.threads()
+            ),
+            is_gpu: false,
+            vocabulary: program.head.shape()[0],
+            forks: true,
+            page_bytes: space.pages.slot_bytes(),
+            state_bytes: space.states.slot_bytes(),
+            cache_bytes: cache_room(),
+            // Each further token of a mixture brings in experts of its own.
+            free_tokens: if is_sparse { 1 } else { 6 },
+            saturating_tokens: if is_sparse { 128 } else { 32 },
+            max_step_tokens: 256,
+        };
+        Ok(Self {
+            head: Head::new(Matrix::new(&program.head)),
+            program,
+            layers,
+            machine,
+            space,
+            traits,
+        })
+    }
+
+    fn embed(&mut self, step: &Step) -> Result<()> {
+        let Program {
+            embedding,
+            embedding_scale,
+            residual,
+            ..
+        } = &*self.program;
+        let tokens: Vec<_> = step.spans.iter().flat_map(|span| &span.tokens).collect();
+        let width = self.space.widths[*residual];
+        let rows = disjoint::grown(&mut self.space.buffers[*residual], tokens.len() * width);
+        let failure = std::sync::OnceLock::new();
+        self.machine.for_rows(rows, width, |row, values| {
+            match embedding.read_row(*tokens[row] as usize, values) {
+                Ok(()) => values
+                    .iter_mut()
+                    .for_each(|value| *value *= embedding_scale),
+                Err(error) => _ = failure.set(error),
+            }
+        });
+        failure
+            .into_inner()
+            .map_or(Ok(()), |error| Err(error.into()))
+    }
+}
+
+/// Half of what the machine, or the cgroup, has free: the weights need their share of it too.
+fn cache_room() -> usize {
+    let Ok(mut system) = sysinfo::System::new() else {
+        return usize::MAX;
+    };
+    system.refresh_memory();
+    let in_cgroup = system.cgroup_limits().map_or(u64::MAX, |limits| {
+        limits.total_memory.saturating_sub(limits.rss)
+    });
+    usize::try_from(system.available_memory().min(in_cgroup) / 2).unwrap_or(usize::MAX)
+}
+
+impl Backend for Cpu {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn forward(&mut self, step: &Step) -> Result<()> {
+        self.machine.meter.start();
+        let mut pass = Pass {
+            spans: vec![],
+            places: vec![],
+            rows: vec![],
+            reads: vec![],
+            angles: vec![],
+        };
+        for span in &step.spans {
+            let first = pass.places.len();
+            self.space
+                .pages
+                .reserve(span.pages.iter().copied().max().unwrap_or(0))?;
+            self.space.states.reserve(span.state)?;
+            pass.spans.push((first, span));
+            pass.reads
+                .extend(span.reads.iter().map(|read| first + read));
+            let positions = span.start..span.start + span.tokens.len();
+            pass.places.extend(positions.map(|position| Place {
+                pages: &span.pages,
+                position,
+            }));
+        }
+        pass.rows.extend(0..pass.places.len());
+        self.embed(step)?;
+        self.machine.meter.lap(None, "embedding");
+        for (layer, stages) in self.layers.iter().enumerate() {
+            for stage in stages {
+                if !pass.rows.is_empty() {
+                    stage.run(&mut self.machine, layer, &mut pass, &mut self.space);
+                }
+            }
+        }
+        stage::narrow(&[self.program.residual], &mut pass, &mut self.space);
+        Ok(())
+    }
+
+    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+        self.machine.meter.start();
+        let input = Input {
+            values: &self.space.buffers[self.program.residual],
+            norm: Some(&self.program.head_norm),
+        };
+        let picks = self.head.pick(&mut self.machine, input, wants);
+        self.machine.meter.lap(None, "head");
+        picks
+    }
+
+    fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.space.pages.copy(&mut self.machine.pool, from, to)
+    }
+
+    fn copy_state(&mut self, from: StateId, to: StateId) -> Result<()> {
+        self.space.states.copy(&mut self.machine.pool, from, to)
+    }
+
+    fn set_timing(&mut self, on: bool) {
+        self.machine.meter.on = on;
+    }
+
+    fn take_timings(&mut self) -> Vec<OpTiming> {
+        std::mem::take(&mut self.machine.meter.timings)
+    }
+}

@@ -1,0 +1,180 @@
+//! Every instruction set of this machine against plain arithmetic and the portable twin.
+
+use std::sync::Arc;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::kernels::{self, Kernels};
+use super::linear::project_one;
+use super::machine::Machine;
+use super::matrix::Matrix;
+use super::packed::Input;
+use crate::backend::program::Activation;
+use crate::weights::{FloatType, Format, Weight, random};
+
+fn available() -> impl Iterator<Item = Arc<dyn Kernels>> {
+    kernels::all()
+        .into_iter()
+        .filter_map(|(_, kernels)| kernels)
+}
+
+fn noise(length: usize, spread: f32) -> Vec<f32> {
+    let mut rng = StdRng::seed_from_u64(length as u64);
+    (0..length)
+        .map(|_| rng.random_range(-spread..spread))
+        .collect()
+}
+
+fn product(kernels: Arc<dyn Kernels>, weight: &Weight, values: &[f32]) -> Vec<f32> {
+    let matrix = Matrix::new(weight);
+    let rows: Vec<_> = (0..values.len() / matrix.columns).collect();
+    let mut output = vec![f32::NAN; rows.len() * matrix.rows];
+    let input = Input { values, norm: None };
+    project_one(
+        &mut Machine::new(kernels, 2).unwrap(),
+        input,
+        &matrix,
+        &rows,
+        &mut output,
+    );
+    output
+}
+
+/// Integers with a 127 in every block, which int8 holds exactly.
+fn exact_activations(length: usize) -> Vec<f32> {
+    let mut values: Vec<_> = noise(length, 127.0).into_iter().map(f32::round).collect();
+    values
+        .iter_mut()
+        .step_by(32)
+        .for_each(|value| *value = -127.0);
+    values
+}
+
+fn assert_multiplies(format: Format, [rows, columns]: [usize; 2], tokens: usize) {
+    let weight = random::weight(format, [rows, columns], 7);
+    let dense = weight.to_f32();
+    let mut values = exact_activations(tokens * columns);
+    if let Some(order) = weight.column_order() {
+        for row in values.chunks_mut(columns) {
+            let sorted = row.to_vec();
+            order
+                .iter()
+                .zip(sorted)
+                .for_each(|(&column, value)| row[column as usize] = value);
+        }
+    }
+    let twin = product(available().last().unwrap(), &weight, &values);
+    for (index, found) in twin.iter().enumerate() {
+        let (x, w) = (
+            &values[index / rows * columns..],
+            &dense[index % rows * columns..][..columns],
+        );
+        let expected: f64 = w
+            .iter()
+            .zip(x)
+            .map(|(w, x)| f64::from(*w) * f64::from(*x))
+            .sum();
+        assert!(
+            (f64::from(*found) - expected).abs() < 2e-3,
+            "{format}: {found} is not {expected}"
+        );
+    }
+    for kernels in available() {
+        let name = kernels.instruction_set();
+        assert!(
+            product(kernels, &weight, &values) == twin,
+            "{format} on {name}"
+        );
+    }
+}
+
+#[test]
+fn every_format_multiplies_exactly_and_alike_on_every_instruction_set() {
+    for format in Format::all() {
+        assert_multiplies(format, [40, 768], 1);
+        assert_multiplies(format, [72, 256], 13);
+    }
+}
+
+#[test]
+fn floats_multiply_at_any_shape_and_token_count() {
+    for float in [FloatType::F32, FloatType::F16, FloatType::Bf16] {
+        for tokens in 1..=13 {
+            assert_multiplies(Format::Float(float), [3 * tokens, 17 * tokens], tokens);
+        }
+    }
+}
+
+#[test]
+fn a_token_has_the_same_bits_alone_and_in_a_step_of_several_slabs() {
+    let kernels = available().next().unwrap();
+    let values = noise(300 * 2048, 3.0);
+    for format in [
+        Format::all()[1],
+        Format::all()[10],
+        Format::Mlx { bits: 3, group: 64 },
+    ] {
+        let weight = random::weight(format, [40, 2048], 3);
+        let together = product(kernels.clone(), &weight, &values);
+        for tokens in 1..=7 {
+            let alone = product(kernels.clone(), &weight, &values[..tokens * 2048]);
+            assert!(
+                alone == together[..tokens * 40],
+                "{format}, {tokens} tokens"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_nan_survives_quantization() {
+    let weight = random::weight(Format::all()[3], [32, 256], 3);
+    let mut values = noise(256, 1.0);
+    values[70] = f32::NAN;
+    for kernels in available() {
+        assert!(
+            product(kernels, &weight, &values)
+                .iter()
+                .all(|value| value.is_nan())
+        );
+    }
+}
+
+#[test]
+fn activations_match_their_formulas() {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    let gates = [noise(480, 8.0), noise(32, 200.0)].concat();
+    for kernels in available() {
+        for activation in [None, Some(Activation::Silu), Some(Activation::GeluTanh)] {
+            let mut values = vec![1.0; gates.len()];
+            kernels.gate(activation, &gates, &mut values);
+            for (x, found) in gates.iter().map(|&x| f64::from(x)).zip(values) {
+                let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3));
+                let expected = match activation {
+                    None => sigmoid(x),
+                    Some(Activation::Silu) => x * sigmoid(x),
+                    Some(Activation::GeluTanh) => 0.5 * x * (1.0 + inner.tanh()),
+                };
+                assert!(
+                    (f64::from(found) - expected).abs() < 1e-6 * (1.0 + x.abs()),
+                    "{activation:?} of {x}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn masked_scores_weigh_exactly_nothing() {
+    for kernels in available() {
+        let mut scores = noise(32, 5.0);
+        scores[20..].fill(f32::NEG_INFINITY);
+        let raw = scores.clone();
+        let (highest, total) = kernels.exponentiate(&mut scores);
+        let expected: f32 = raw.iter().map(|score| (score - highest).exp()).sum();
+        assert!(raw.contains(&highest) && raw.iter().all(|&score| score <= highest));
+        assert!((total - expected).abs() < 1e-5);
+        assert_eq!(scores[20..], [0.0; 12]);
+    }
+}
