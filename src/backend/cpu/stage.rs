@@ -31,7 +31,7 @@ pub enum Stage {
         reads_only: bool,
     },
     DeltaNet(DeltaNet, Recurrence),
-    Experts(Experts, Box<Mixture>),
+    Experts(Box<Experts>, Box<Mixture>),
     Narrow(Vec<Buffer>),
 }
 
@@ -71,7 +71,9 @@ pub fn prepare(layer: &[Op], footprint: &mut Footprint) -> Vec<Stage> {
                 footprint.state += delta_net::layer_length(op);
                 Stage::DeltaNet(op.clone(), recurrence)
             }
-            (Op::Experts(op), _) => Stage::Experts(op.clone(), Box::new(Mixture::new(op))),
+            (Op::Experts(op), _) => {
+                Stage::Experts(Box::new(op.clone()), Box::new(Mixture::new(op)))
+            }
             (Op::Narrow(buffers), _) => Stage::Narrow(buffers.clone()),
         });
     }

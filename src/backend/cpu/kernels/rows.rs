@@ -143,7 +143,6 @@ pub struct DeltaStep<'a> {
 
 /// Advances `state`, `[key_size, STRIP]` with `key_size` a multiple of 4, and writes `Sᵀq`.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
 pub fn delta_rule<I: Isa>(
     isa: I,
     step: &DeltaStep,
