@@ -1,8 +1,11 @@
 //! The local files that make a model.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use crate::error::{ErrorKind, Result};
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, ErrorKind, Result};
 
 /// Paths keep their links: in the hub's cache, siblings lie beside the link, not its target.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +36,10 @@ impl ModelFiles {
         path.is_file().then_some(path)
     }
 
+    pub fn tokenizer_json(&self) -> Option<PathBuf> {
+        self.companion("tokenizer.json").or_else(|| self.companion("tokenizer/tokenizer.json"))
+    }
+
     pub fn required_companion(&self, name: &str) -> Result<PathBuf> {
         self.companion(name).ok_or_else(|| {
             ErrorKind::MissingCompanionFile.because(format!(
@@ -41,4 +48,32 @@ impl ModelFiles {
             ))
         })
     }
+}
+
+/// Whether `name`, joined to a folder, stays inside it on every platform.
+pub(super) fn stays_inside(name: &str) -> bool {
+    !name.contains(|character: char| character.is_control() || matches!(character, '\\' | ':'))
+        && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// Whether `text` is `digits` lower-case hexadecimal digits.
+pub(super) fn is_hash(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Names the path in an error of the file system.
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| ErrorKind::IoError.because(format!("{}: {error}", path.display()))
+}
+
+/// Reads a model's JSON file, with or without a byte order mark.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_text(path)?).map_err(|error| {
+        ErrorKind::InvalidModelFile.because(format!("{} is malformed: {error}", path.display()))
+    })
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).map_err(at(path))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

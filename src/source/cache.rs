@@ -1,0 +1,118 @@
+//! One repository in the Hugging Face cache, laid out as `huggingface_hub` lays it out.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::download::create_parent;
+use super::files::{at, is_hash};
+use crate::error::Result;
+
+/// Folders deeper than this hold no model that a name can reach.
+const MAX_DEPTH: usize = 4;
+
+pub struct Cache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl Cache {
+    pub fn new(root: &Path, repository: &str) -> Self {
+        let name = format!("models--{}", repository.replace('/', "--"));
+        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+    }
+
+    /// The commit that `revision` stood for when it was last fetched.
+    pub fn commit(&self, revision: &str) -> Option<String> {
+        if is_hash(revision, 40) {
+            return Some(revision.into());
+        }
+        let commit = fs::read_to_string(self.folder.join("refs").join(revision)).ok()?;
+        is_hash(commit.trim(), 40).then(|| commit.trim().into())
+    }
+
+    pub fn save_commit(&self, revision: &str, commit: &str) -> Result<()> {
+        if revision == commit {
+            return Ok(());
+        }
+        replace(&self.folder.join("refs").join(revision), commit)
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blob(&self, name: &str) -> PathBuf {
+        self.folder.join("blobs").join(name)
+    }
+
+    pub fn lock(&self, blob: &str) -> PathBuf {
+        self.locks.join(format!("{blob}.lock"))
+    }
+
+    /// Makes `blob` the snapshot's file `name`.
+    pub fn link(&self, commit: &str, name: &str, blob: &str) -> Result<()> {
+        let link = self.snapshot(commit).join(name);
+        create_parent(&link)?;
+        if link.is_symlink() && !link.exists() {
+            fs::remove_file(&link).ok();
+        }
+        #[cfg(unix)]
+        let linked = {
+            let up = "../".repeat(2 + name.matches('/').count());
+            std::os::unix::fs::symlink(format!("{up}blobs/{blob}"), &link)
+        };
+        // Windows grants symbolic links only to administrators.
+        #[cfg(not(unix))]
+        let linked = fs::hard_link(self.blob(blob), &link);
+        match linked {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(at(&link)(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The repository's files, if tenon has seen them. With these, a name means the same file
+    /// whatever else is cached.
+    pub fn listing(&self, commit: &str) -> Option<Vec<String>> {
+        let text = fs::read_to_string(self.listing_path(commit)).ok()?;
+        Some(text.lines().map(Into::into).collect())
+    }
+
+    pub fn save_listing(&self, commit: &str, names: &[String]) -> Result<()> {
+        replace(&self.listing_path(commit), &names.join("\n"))
+    }
+
+    fn listing_path(&self, commit: &str) -> PathBuf {
+        self.folder.join(".tenon").join(commit)
+    }
+
+    /// The files that are in the snapshot, whichever tool put them there.
+    pub fn present(&self, commit: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        let mut folders = vec![String::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(self.snapshot(commit).join(&folder)).into_iter().flatten().flatten() {
+                let name = format!("{folder}{}", entry.file_name().to_string_lossy());
+                if entry.path().is_file() {
+                    names.push(name);
+                } else if name.matches('/').count() < MAX_DEPTH {
+                    folders.push(name + "/");
+                }
+            }
+        }
+        names
+    }
+}
+
+/// Another process sees the old content or the new, never a part.
+fn replace(path: &Path, content: &str) -> Result<()> {
+    create_parent(path)?;
+    let write = || {
+        // Not `tempfile`'s private mode: a cache may be shared between users.
+        let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| fs::File::create_new(path))?;
+        file.write_all(content.as_bytes())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().map_err(at(path))
+}
