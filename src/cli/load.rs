@@ -28,16 +28,25 @@ pub struct ModelFlags {
 impl ModelFlags {
     /// Finds the model's files, with a bar for each one that must be downloaded.
     pub fn resolve(&self) -> Result<ModelFiles> {
-        let mut current: Option<(String, ProgressBar)> = None;
-        source::resolve(&self.name, self.offline, &mut |progress: Progress| {
-            current.take_if(|(file, _)| file != progress.file);
-            let (_, bar) = current.get_or_insert_with(|| {
-                console::notice(format_args!("downloading {}", progress.file));
-                let bar = console::download_bar(progress.file, progress.total);
-                (progress.file.to_owned(), bar.with_position(progress.bytes))
-            });
-            bar.set_position(progress.bytes);
-        })
+        source::resolve(&self.name, self.offline, &mut download_bars())
+    }
+
+    /// As `resolve`, but leaves out weights that the tokenizer does not need.
+    pub fn resolve_tokenizer(&self) -> Result<ModelFiles> {
+        source::resolve_tokenizer(&self.name, self.offline, &mut download_bars())
+    }
+}
+
+fn download_bars() -> impl FnMut(Progress) {
+    let mut current: Option<(String, ProgressBar)> = None;
+    move |progress| {
+        current.take_if(|(file, _)| file != progress.file);
+        let (_, bar) = current.get_or_insert_with(|| {
+            console::notice(format_args!("downloading {}", progress.file));
+            let bar = console::download_bar(progress.file, progress.total);
+            (progress.file.to_owned(), bar.with_position(progress.bytes))
+        });
+        bar.set_position(progress.bytes);
     }
 }
 

@@ -6,7 +6,9 @@ pub mod console;
 pub mod constraint_flags;
 pub mod input;
 pub mod load;
+mod pull;
 mod run;
+mod tokenize;
 
 use std::process::ExitCode;
 
@@ -36,6 +38,12 @@ enum Command {
     /// Compile a constraint with no model, and test texts against it
     Check(check::Args),
 
+    /// Turn the text on stdin into a JSON array of token ids
+    Tokenize(tokenize::Args),
+    /// Turn the JSON array of token ids on stdin into text
+    Detokenize(tokenize::Args),
+    /// Download a model and print its local path
+    Pull(pull::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -47,6 +55,9 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         Command::Check(args) => check::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Tokenize(args) => tokenize::run(args),
+        Command::Detokenize(args) => tokenize::run_reverse(args),
+        Command::Pull(args) => pull::run(args),
         Command::Completions(args) => completions::run(args),
     };
     result.unwrap_or_else(|error| console::fail(&error))

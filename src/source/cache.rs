@@ -19,7 +19,10 @@ pub struct Cache {
 impl Cache {
     pub fn new(root: &Path, repository: &str) -> Self {
         let name = format!("models--{}", repository.replace('/', "--"));
-        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+        Self {
+            folder: root.join(&name),
+            locks: root.join(".locks").join(name),
+        }
     }
 
     /// The commit that `revision` stood for when it was last fetched.
@@ -91,7 +94,11 @@ impl Cache {
         let mut names = Vec::new();
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.snapshot(commit).join(&folder)).into_iter().flatten().flatten() {
+            for entry in fs::read_dir(self.snapshot(commit).join(&folder))
+                .into_iter()
+                .flatten()
+                .flatten()
+            {
                 let name = format!("{folder}{}", entry.file_name().to_string_lossy());
                 if entry.path().is_file() {
                     names.push(name);
@@ -109,7 +116,9 @@ fn replace(path: &Path, content: &str) -> Result<()> {
     create_parent(path)?;
     let write = || {
         // Not `tempfile`'s private mode: a cache may be shared between users.
-        let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| fs::File::create_new(path))?;
+        let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| {
+            fs::File::create_new(path)
+        })?;
         file.write_all(content.as_bytes())?;
         file.persist(path)?;
         Ok(())

@@ -18,14 +18,19 @@ pub const COMPANIONS: [&str; 11] = [
 ];
 
 /// The names of the file that loading starts from, in the order in which they are taken.
-pub const STANDARD_ENTRIES: [&str; 3] = [FOLDER_GGUF, "model.safetensors", "model.safetensors.index.json"];
+pub const STANDARD_ENTRIES: [&str; 3] = [
+    FOLDER_GGUF,
+    "model.safetensors",
+    "model.safetensors.index.json",
+];
 
 /// The one GGUF name that goes with the companions beside it.
 pub const FOLDER_GGUF: &str = "model.gguf";
 
 /// The usual balance of size and accuracy first, then its neighbours.
 const PREFERRED_QUANTS: [&str; 12] = [
-    "Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0", "Q4_0", "IQ4_XS", "MXFP4", "BF16", "F16", "F32",
+    "Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0", "Q4_0", "IQ4_XS", "MXFP4", "BF16",
+    "F16", "F32",
 ];
 
 pub fn is_gguf(name: &str) -> bool {
@@ -46,11 +51,18 @@ pub fn splits(name: &str) -> Vec<String> {
     let parts = || {
         let (front, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
         let (stem, number) = front.rsplit_once('-')?;
-        let read = |digits: &str| digits.parse::<u16>().ok().filter(|&value| value > 0 && digits.len() == 5);
+        let read = |digits: &str| {
+            digits
+                .parse::<u16>()
+                .ok()
+                .filter(|&value| value > 0 && digits.len() == 5)
+        };
         read(number).and(Some((stem, read(count)?)))
     };
     match parts() {
-        Some((stem, count)) => (1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect(),
+        Some((stem, count)) => (1..=count)
+            .map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf"))
+            .collect(),
         None => vec![name.into()],
     }
 }
@@ -59,22 +71,36 @@ pub fn splits(name: &str) -> Vec<String> {
 pub fn entry<'a>(place: &str, names: &'a [String], quant: Option<&str>) -> Result<&'a str> {
     let all = || names.iter().map(String::as_str);
     let ggufs: Vec<&str> = all().filter(|name| is_whole_gguf(name)).collect();
-    let with_quant = |quant| ggufs.iter().copied().filter(|name| has_quant(name, quant)).min_by_key(|name| (name.len(), *name));
+    let with_quant = |quant| {
+        ggufs
+            .iter()
+            .copied()
+            .filter(|name| has_quant(name, quant))
+            .min_by_key(|name| (name.len(), *name))
+    };
     if let Some(quant) = quant {
         return with_quant(quant).ok_or_else(|| {
-            let found = if ggufs.is_empty() { "no GGUF files, so leave the quantization out".into() } else { ggufs.join(", ") };
+            let found = if ggufs.is_empty() {
+                "no GGUF files, so leave the quantization out".into()
+            } else {
+                ggufs.join(", ")
+            };
             ErrorKind::HttpNotFound.because(format!("{place} has no {quant} file; it has {found}"))
         });
     }
     let safetensors: Vec<&str> = all()
-        .filter(|name| name.ends_with(".safetensors") && !name.contains('/') && !name.contains("-of-"))
+        .filter(|name| {
+            name.ends_with(".safetensors") && !name.contains('/') && !name.contains("-of-")
+        })
         .collect();
     let lone = |names: &[&'a str]| (names.len() == 1).then(|| names[0]);
-    (STANDARD_ENTRIES.into_iter().find_map(|standard| all().find(|&name| name == standard)))
-        .or_else(|| lone(&ggufs))
-        .or_else(|| PREFERRED_QUANTS.into_iter().find_map(with_quant))
-        .or_else(|| lone(&safetensors))
-        .ok_or_else(|| no_entry(place, names, &[ggufs, safetensors].concat()))
+    (STANDARD_ENTRIES
+        .into_iter()
+        .find_map(|standard| all().find(|&name| name == standard)))
+    .or_else(|| lone(&ggufs))
+    .or_else(|| PREFERRED_QUANTS.into_iter().find_map(with_quant))
+    .or_else(|| lone(&safetensors))
+    .ok_or_else(|| no_entry(place, names, &[ggufs, safetensors].concat()))
 }
 
 /// Not a later split, a vision projector or an importance matrix.
@@ -88,17 +114,24 @@ pub fn is_whole_gguf(name: &str) -> bool {
 /// `Q4_K` is not found in `Q4_K_M`, nor `F16` in `BF16`.
 fn has_quant(name: &str, quant: &str) -> bool {
     let name = name.to_uppercase();
-    name.match_indices(&quant.to_uppercase()).any(|(start, found)| {
-        !name[..start].ends_with(char::is_alphanumeric) && name[start + found.len()..].starts_with(['.', '-', '/'])
-    })
+    name.match_indices(&quant.to_uppercase())
+        .any(|(start, found)| {
+            !name[..start].ends_with(char::is_alphanumeric)
+                && name[start + found.len()..].starts_with(['.', '-', '/'])
+        })
 }
 
 fn no_entry(place: &str, names: &[String], candidates: &[&str]) -> Error {
     if !candidates.is_empty() {
         return several_models(place, candidates);
     }
-    if let Some(shard) = names.iter().find(|name| name.ends_with(".safetensors") && name.contains("-of-")) {
-        return ErrorKind::MissingCompanionFile.because(format!("{place} has {shard} but no model.safetensors.index.json"));
+    if let Some(shard) = names
+        .iter()
+        .find(|name| name.ends_with(".safetensors") && name.contains("-of-"))
+    {
+        return ErrorKind::MissingCompanionFile.because(format!(
+            "{place} has {shard} but no model.safetensors.index.json"
+        ));
     }
     names.iter().find_map(|name| needs_conversion(&format!("{place}/{name}"))).unwrap_or_else(|| {
         ErrorKind::NotAFile.because(format!(
@@ -108,7 +141,10 @@ fn no_entry(place: &str, names: &[String], candidates: &[&str]) -> Error {
 }
 
 pub fn several_models(place: &str, candidates: &[&str]) -> Error {
-    ErrorKind::NotAFile.because(format!("{place} holds several models; name one of {}", candidates.join(", ")))
+    ErrorKind::NotAFile.because(format!(
+        "{place} holds several models; name one of {}",
+        candidates.join(", ")
+    ))
 }
 
 /// The refusal of a format that other tools read.
@@ -139,8 +175,16 @@ mod tests {
                      Q8_0/m-Q8_0-00002-of-00002.gguf Q8_0/m-Q8_0-00001-of-00002.gguf";
         assert_eq!(choose(names, None).unwrap(), "m-Q4_K_M.gguf");
         assert_eq!(choose(names, Some("F16")).unwrap(), "model.f16.gguf");
-        assert_eq!(choose(names, Some("q8_0")).unwrap(), "Q8_0/m-Q8_0-00001-of-00002.gguf");
-        assert!(choose(names, Some("Q4_K")).unwrap_err().message.contains("m-Q4_K_M.gguf"));
+        assert_eq!(
+            choose(names, Some("q8_0")).unwrap(),
+            "Q8_0/m-Q8_0-00001-of-00002.gguf"
+        );
+        assert!(
+            choose(names, Some("Q4_K"))
+                .unwrap_err()
+                .message
+                .contains("m-Q4_K_M.gguf")
+        );
     }
 
     #[test]

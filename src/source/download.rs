@@ -27,7 +27,10 @@ pub enum Checksum {
 impl Checksum {
     /// The hub's ETag is the SHA-256 of a large file and git's id of a small one.
     pub fn from_etag(etag: &str) -> Option<Self> {
-        let hash = etag.trim_start_matches("W/").trim_matches('"').to_lowercase();
+        let hash = etag
+            .trim_start_matches("W/")
+            .trim_matches('"')
+            .to_lowercase();
         if is_hash(&hash, 64) {
             return Some(Self::Sha256(hash));
         }
@@ -82,7 +85,11 @@ impl Download<'_> {
     pub fn run(&self, client: &Client, progress: &mut dyn FnMut(Progress)) -> Result<()> {
         create_parent(self.target)?;
         create_parent(self.lock)?;
-        let lock = File::options().create(true).append(true).open(self.lock).map_err(at(self.lock))?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(self.lock)
+            .map_err(at(self.lock))?;
         lock.lock().map_err(at(self.lock))?;
         if self.target.is_file() {
             return Ok(());
@@ -91,7 +98,9 @@ impl Download<'_> {
         let resumed = self.bytes_held() > 0;
         match self.receive_and_verify(client, progress) {
             // The fault may have been in the bytes that an earlier run left.
-            Err(error) if resumed && error.kind == ErrorKind::ValidationFailed => self.receive_and_verify(client, progress)?,
+            Err(error) if resumed && error.kind == ErrorKind::ValidationFailed => {
+                self.receive_and_verify(client, progress)?
+            }
             outcome => outcome?,
         }
         fs::rename(&partial, self.target).map_err(at(self.target))?;
@@ -109,17 +118,27 @@ impl Download<'_> {
         fs::metadata(self.beside(".incomplete")).map_or(0, |metadata| metadata.len())
     }
 
-    fn receive_and_verify(&self, client: &Client, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+    fn receive_and_verify(
+        &self,
+        client: &Client,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<()> {
         let (mut furthest, mut stalls) = (self.bytes_held(), 0);
         while let Err(error) = self.receive(client, progress) {
-            stalls = if self.bytes_held() > furthest { 0 } else { stalls + 1 };
+            stalls = if self.bytes_held() > furthest {
+                0
+            } else {
+                stalls + 1
+            };
             furthest = furthest.max(self.bytes_held());
             if error.kind != ErrorKind::NetworkError || stalls == MAX_STALLS {
                 return Err(error);
             }
             std::thread::sleep(RETRY_PAUSE * stalls);
         }
-        let Some(expected) = self.checksum else { return Ok(()) };
+        let Some(expected) = self.checksum else {
+            return Ok(());
+        };
         let partial = self.beside(".incomplete");
         let found = expected.measure(&partial).map_err(at(&partial))?;
         if found != expected.hex() {
@@ -137,12 +156,15 @@ impl Download<'_> {
     /// still the one whose start we hold.
     fn request_rest(&self, client: &Client) -> Result<(Response, u64)> {
         let held = self.bytes_held();
-        let version = fs::read_to_string(self.beside(".version")).ok().filter(|version| !version.is_empty());
+        let version = fs::read_to_string(self.beside(".version"))
+            .ok()
+            .filter(|version| !version.is_empty());
         if held > 0 && (self.checksum.is_some() || version.is_some()) {
             let mut headers = vec![("range", format!("bytes={held}-"))];
             headers.extend(version.clone().map(|version| ("if-range", version)));
             let response = client.get(self.url, &headers)?;
-            let continues = http::header(&response, "content-range").is_some_and(|range| range.starts_with(&format!("bytes {held}-")))
+            let continues = http::header(&response, "content-range")
+                .is_some_and(|range| range.starts_with(&format!("bytes {held}-")))
                 && version.is_none_or(|version| version == version_of(&response));
             match response.status().as_u16() {
                 206 if continues => return Ok((response, held)),
@@ -157,20 +179,36 @@ impl Download<'_> {
         let (response, mut bytes) = self.request_rest(client)?;
         let response = http::accepted(self.url, response)?;
         if bytes == 0 && response.status() != 200 {
-            return Err(http::failure(self.url, format!("HTTP {}", response.status())));
+            return Err(http::failure(
+                self.url,
+                format!("HTTP {}", response.status()),
+            ));
         }
-        let whole_size = http::header(&response, "content-range").and_then(|range| range.rsplit_once('/')?.1.parse().ok());
+        let whole_size = http::header(&response, "content-range")
+            .and_then(|range| range.rsplit_once('/')?.1.parse().ok());
         let total = whole_size.or_else(|| response.body().content_length()?.checked_add(bytes));
         let partial = self.beside(".incomplete");
-        let mut file = File::options().create(true).write(true).append(bytes > 0).truncate(bytes == 0).open(&partial).map_err(at(&partial))?;
+        let mut file = File::options()
+            .create(true)
+            .write(true)
+            .append(bytes > 0)
+            .truncate(bytes == 0)
+            .open(&partial)
+            .map_err(at(&partial))?;
         if self.checksum.is_none() {
             fs::write(self.beside(".version"), version_of(&response)).map_err(at(&partial))?;
         }
         let mut reader = response.into_body().into_reader();
         let mut buffer = vec![0; BUFFER_BYTES];
         loop {
-            progress(Progress { file: self.name, bytes, total });
-            let count = reader.read(&mut buffer).map_err(|error| self.cut_off(bytes, error))?;
+            progress(Progress {
+                file: self.name,
+                bytes,
+                total,
+            });
+            let count = reader
+                .read(&mut buffer)
+                .map_err(|error| self.cut_off(bytes, error))?;
             if count == 0 {
                 break;
             }
@@ -184,16 +222,23 @@ impl Download<'_> {
     }
 
     fn cut_off(&self, bytes: u64, cause: io::Error) -> crate::error::Error {
-        http::failure(self.url, format!("{cause} after {bytes} bytes; run again to resume"))
+        http::failure(
+            self.url,
+            format!("{cause} after {bytes} bytes; run again to resume"),
+        )
     }
 }
 
 /// What `If-Range` takes; empty if the server gives none.
 fn version_of(response: &Response) -> &str {
     let strong_etag = http::header(response, "etag").filter(|etag| !etag.starts_with("W/"));
-    strong_etag.or_else(|| http::header(response, "last-modified")).unwrap_or_default()
+    strong_etag
+        .or_else(|| http::header(response, "last-modified"))
+        .unwrap_or_default()
 }
 
 pub fn create_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(at(parent)))
+    path.parent().map_or(Ok(()), |parent| {
+        fs::create_dir_all(parent).map_err(at(parent))
+    })
 }

@@ -37,7 +37,8 @@ impl ModelFiles {
     }
 
     pub fn tokenizer_json(&self) -> Option<PathBuf> {
-        self.companion("tokenizer.json").or_else(|| self.companion("tokenizer/tokenizer.json"))
+        self.companion("tokenizer.json")
+            .or_else(|| self.companion("tokenizer/tokenizer.json"))
     }
 
     pub fn required_companion(&self, name: &str) -> Result<PathBuf> {
@@ -58,7 +59,10 @@ pub(super) fn stays_inside(name: &str) -> bool {
 
 /// Whether `text` is `digits` lower-case hexadecimal digits.
 pub(super) fn is_hash(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.len() == digits
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// Names the path in an error of the file system.

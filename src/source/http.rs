@@ -12,7 +12,11 @@ use crate::error::{Error, ErrorKind, Result};
 pub type Response = ureq::http::Response<ureq::Body>;
 
 const MAX_REDIRECTS: usize = 10;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub struct Client {
     agent: ureq::Agent,
@@ -23,9 +27,14 @@ pub struct Client {
 impl Client {
     /// Proxies come from the environment, certificates from the system.
     pub fn new(settings: &Settings) -> Result<Self> {
+        #[allow(
+            deprecated,
+            reason = "the other provider builds a large C library for post-quantum key exchange"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
             .build();
         let config = ureq::Agent::config_builder()
             .tls_config(tls)
@@ -35,12 +44,16 @@ impl Client {
             .timeout_connect(Some(settings.timeout))
             .timeout_per_read(Some(settings.timeout))
             .build();
-        let authorization = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {token}")));
+        let authorization = settings
+            .token()
+            .map(|token| HeaderValue::try_from(format!("Bearer {token}")));
         Ok(Self {
             agent: config.new_agent(),
             hub: parse(&settings.endpoint)?,
             authorization: authorization.transpose().map_err(|_| {
-                ErrorKind::InvalidInput.because("the hub token holds a line break or control character; check HF_TOKEN")
+                ErrorKind::InvalidInput.because(
+                    "the hub token holds a line break or control character; check HF_TOKEN",
+                )
             })?,
         })
     }
@@ -51,11 +64,20 @@ impl Client {
     }
 
     /// Follows redirects for as long as `go_on` says so.
-    pub fn follow(&self, method: Method, url: &str, headers: &[(&str, String)], mut go_on: impl FnMut(&Response) -> bool) -> Result<Response> {
+    pub fn follow(
+        &self,
+        method: Method,
+        url: &str,
+        headers: &[(&str, String)],
+        mut go_on: impl FnMut(&Response) -> bool,
+    ) -> Result<Response> {
         let mut address = parse(url)?;
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.send(&method, &address, headers).map_err(|error| failure(url, error))?;
-            let location = header(&response, "location").filter(|_| response.status().is_redirection());
+            let response = self
+                .send(&method, &address, headers)
+                .map_err(|error| failure(url, error))?;
+            let location =
+                header(&response, "location").filter(|_| response.status().is_redirection());
             let (true, Some(location)) = (go_on(&response), location) else {
                 return Ok(response);
             };
@@ -68,12 +90,21 @@ impl Client {
         Err(failure(url, "too many redirects"))
     }
 
-    fn send(&self, method: &Method, address: &Uri, headers: &[(&str, String)]) -> Result<Response, ureq::Error> {
-        let mut request = Request::builder().method(method).uri(address).header("accept-encoding", "identity");
+    fn send(
+        &self,
+        method: &Method,
+        address: &Uri,
+        headers: &[(&str, String)],
+    ) -> Result<Response, ureq::Error> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(address)
+            .header("accept-encoding", "identity");
         for (name, value) in headers {
             request = request.header(*name, value);
         }
-        let is_hub = address.scheme() == self.hub.scheme() && address.authority() == self.hub.authority();
+        let is_hub =
+            address.scheme() == self.hub.scheme() && address.authority() == self.hub.authority();
         if let Some(authorization) = self.authorization.as_ref().filter(|_| is_hub) {
             request = request.header("authorization", authorization);
         }
@@ -85,7 +116,9 @@ fn parse(url: &str) -> Result<Uri> {
     let address = url.parse::<Uri>().ok();
     address
         .filter(|address| matches!(address.scheme_str(), Some("http" | "https")))
-        .ok_or_else(|| ErrorKind::InvalidFormat.because(format!("{} is not a valid http(s) URL", shown(url))))
+        .ok_or_else(|| {
+            ErrorKind::InvalidFormat.because(format!("{} is not a valid http(s) URL", shown(url)))
+        })
 }
 
 fn join(base: &Uri, location: &str) -> String {
@@ -98,7 +131,10 @@ fn join(base: &Uri, location: &str) -> String {
     } else if shown(location).contains("://") {
         location.into()
     } else {
-        let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = base
+            .path()
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder);
         format!("{scheme}://{authority}{folder}/{location}")
     }
 }
@@ -111,10 +147,12 @@ pub fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 pub fn accepted(url: &str, response: Response) -> Result<Response> {
     let status = response.status();
     let advice = match status.as_u16() {
-        ..400 => return Ok(response),
+        200..=399 => return Ok(response),
         404 | 410 => "check the name",
         // The hub does not tell a stranger whether a repository is missing or private.
-        401 | 403 => "check the name; a private or gated model on the hub needs HF_TOKEN and its terms accepted",
+        401 | 403 => {
+            "check the name; a private or gated model on the hub needs HF_TOKEN and its terms accepted"
+        }
         _ => return Err(failure(url, format!("HTTP {status}"))),
     };
     Err(ErrorKind::HttpNotFound.because(format!("{}: HTTP {status}; {advice}", shown(url))))
@@ -134,5 +172,8 @@ pub fn escape_segment(segment: &str) -> String {
 }
 
 pub fn escape_path(path: &str) -> String {
-    path.split('/').map(escape_segment).collect::<Vec<_>>().join("/")
+    path.split('/')
+        .map(escape_segment)
+        .collect::<Vec<_>>()
+        .join("/")
 }

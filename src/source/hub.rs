@@ -15,14 +15,27 @@ use super::settings::Settings;
 use super::{ModelFiles, Need, Progress, local};
 use crate::error::{ErrorKind, Result};
 
-pub fn resolve(name: &HubName, need: Need, settings: &Settings, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+pub fn resolve(
+    name: &HubName,
+    need: Need,
+    settings: &Settings,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFiles> {
     let cache = Cache::new(&settings.cache()?, &name.repository);
     if let Some(files) = cached(name, need, &cache, settings.offline) {
         return Ok(files);
     }
     settings.require_network(&name.to_string())?;
-    let hub = Hub { client: Client::new(settings)?, endpoint: &settings.endpoint, name, cache };
-    Ok(ModelFiles { cached: false, ..hub.fetch(need, progress)? })
+    let hub = Hub {
+        client: Client::new(settings)?,
+        endpoint: &settings.endpoint,
+        name,
+        cache,
+    };
+    Ok(ModelFiles {
+        cached: false,
+        ..hub.fetch(need, progress)?
+    })
 }
 
 fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<ModelFiles> {
@@ -30,7 +43,10 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<Mo
     let snapshot = cache.snapshot(&commit);
     let open = |names: &[String]| {
         let selection = Selection::new(name, names, need).ok()?;
-        let complete = selection.companions.iter().all(|name| snapshot.join(name).is_file());
+        let complete = selection
+            .companions
+            .iter()
+            .all(|name| snapshot.join(name).is_file());
         complete.then(|| selection.open(&snapshot, need).ok())?
     };
     let exact = cache.listing(&commit).map(|listing| open(&listing));
@@ -38,10 +54,17 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<Mo
         return files;
     }
     // Another tool filled the cache, perhaps with the weights alone.
-    exact.flatten().or_else(|| open(&cache.present(&commit))).filter(|files| {
-        let has = |name| files.companion(name).is_some();
-        offline || files.folder.is_none() || ["config.json", "tokenizer.json", "tokenizer_config.json"].into_iter().all(has)
-    })
+    exact
+        .flatten()
+        .or_else(|| open(&cache.present(&commit)))
+        .filter(|files| {
+            let has = |name| files.companion(name).is_some();
+            offline
+                || files.folder.is_none()
+                || ["config.json", "tokenizer.json", "tokenizer_config.json"]
+                    .into_iter()
+                    .all(has)
+        })
 }
 
 /// The files of a repository that a name asks for.
@@ -56,17 +79,23 @@ struct Selection {
 impl Selection {
     fn new(name: &HubName, names: &[String], need: Need) -> Result<Self> {
         let (folder, file) = name.folder_and_file();
-        let inside: Vec<String> = names.iter().filter_map(|name| Some(name.strip_prefix(&folder)?.into())).collect();
+        let inside: Vec<String> = names
+            .iter()
+            .filter_map(|name| Some(name.strip_prefix(&folder)?.into()))
+            .collect();
         let entry = match file {
             Some(file) => file,
             None => choose::entry(&name.repository, &inside, name.quant.as_deref())?,
         };
-        let companions = COMPANIONS
-            .into_iter()
-            .filter(|companion| choose::has_companions(entry) && inside.iter().any(|name| name == companion));
+        let companions = COMPANIONS.into_iter().filter(|companion| {
+            choose::has_companions(entry) && inside.iter().any(|name| name == companion)
+        });
         Ok(Self {
-            entry: (need == Need::Model || choose::is_gguf(entry)).then(|| format!("{folder}{entry}")),
-            companions: companions.map(|companion| format!("{folder}{companion}")).collect(),
+            entry: (need == Need::Model || choose::is_gguf(entry))
+                .then(|| format!("{folder}{entry}")),
+            companions: companions
+                .map(|companion| format!("{folder}{companion}"))
+                .collect(),
             folder,
         })
     }
@@ -75,7 +104,10 @@ impl Selection {
         let path = self.entry.as_ref().unwrap_or(&self.folder);
         let mut files = local::open(&snapshot.join(path), need)?;
         // People expect the folder, if it means the same model.
-        let folder = files.folder.as_ref().and_then(|folder| local::open(folder, need).ok());
+        let folder = files
+            .folder
+            .as_ref()
+            .and_then(|folder| local::open(folder, need).ok());
         if let Some(folder) = folder.filter(|folder| folder.weights == files.weights) {
             files.path = folder.path;
         }
@@ -118,7 +150,9 @@ impl Hub<'_> {
             choose::splits(entry).iter().try_for_each(&mut get)?;
             if choose::is_index(entry) {
                 let shards = local::shards(&snapshot.join(entry))?;
-                shards.iter().try_for_each(|shard| get(&format!("{}{shard}", selection.folder)))?;
+                shards
+                    .iter()
+                    .try_for_each(|shard| get(&format!("{}{shard}", selection.folder)))?;
             }
         }
         // Last, so that an interrupted update leaves the earlier commit in use.
@@ -138,46 +172,78 @@ impl Hub<'_> {
             rfilename: String,
         }
         let revision = http::escape_segment(&self.name.revision);
-        let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.name.repository);
+        let url = format!(
+            "{}/api/models/{}/revision/{revision}",
+            self.endpoint, self.name.repository
+        );
         let mut response = http::accepted(&url, self.client.get(&url, &[])?)?;
-        let body = response.body_mut().read_to_vec().map_err(|error| http::failure(&url, error))?;
-        let listing: Listing = serde_json::from_slice(&body)
-            .map_err(|error| http::failure(&url, format!("the answer is not a list of files: {error}")))?;
+        let body = response
+            .body_mut()
+            .read_to_vec()
+            .map_err(|error| http::failure(&url, error))?;
+        let listing: Listing = serde_json::from_slice(&body).map_err(|error| {
+            http::failure(&url, format!("the answer is not a list of files: {error}"))
+        })?;
         if !is_hash(&listing.sha, 40) {
-            return Err(http::failure(&url, format!("{:?} is not a commit", listing.sha)));
+            return Err(http::failure(
+                &url,
+                format!("{:?} is not a commit", listing.sha),
+            ));
         }
-        let names = listing.siblings.into_iter().map(|sibling| sibling.rfilename);
-        Ok((listing.sha, names.filter(|name| stays_inside(name)).collect()))
+        let names = listing
+            .siblings
+            .into_iter()
+            .map(|sibling| sibling.rfilename);
+        Ok((
+            listing.sha,
+            names.filter(|name| stays_inside(name)).collect(),
+        ))
     }
 
     /// As `list`, by asking for the file that was named and for those with standard names.
     fn probe(&self) -> Result<Option<(String, Vec<String>)>> {
         let (folder, file) = self.name.folder_and_file();
         let mut commit = None;
-        let mut exists = |name: &str| match self.facts(&self.name.revision, &format!("{folder}{name}")) {
-            Ok(facts) => {
-                commit = commit.take().or(facts.commit);
-                Ok(Some(format!("{folder}{name}")))
-            }
-            Err(error) if error.kind == ErrorKind::HttpNotFound => Ok(None),
-            Err(error) => Err(error),
-        };
+        let mut exists =
+            |name: &str| match self.facts(&self.name.revision, &format!("{folder}{name}")) {
+                Ok(facts) => {
+                    commit = commit.take().or(facts.commit);
+                    Ok(Some(format!("{folder}{name}")))
+                }
+                Err(error) if error.kind == ErrorKind::HttpNotFound => Ok(None),
+                Err(error) => Err(error),
+            };
         let entries = file.map_or(STANDARD_ENTRIES.to_vec(), |file| vec![file]);
-        let Some(entry) = entries.into_iter().find_map(|entry| exists(entry).transpose()).transpose()? else {
+        let Some(entry) = entries
+            .into_iter()
+            .find_map(|entry| exists(entry).transpose())
+            .transpose()?
+        else {
             return Ok(None);
         };
         let mut names = Vec::new();
-        for companion in COMPANIONS.into_iter().filter(|_| choose::has_companions(&entry)) {
+        for companion in COMPANIONS
+            .into_iter()
+            .filter(|_| choose::has_companions(&entry))
+        {
             names.extend(exists(companion)?);
         }
         names.push(entry);
-        let commit = commit.ok_or_else(|| http::failure(self.endpoint, format!("it names no commit for {}", self.name)))?;
+        let commit = commit.ok_or_else(|| {
+            http::failure(
+                self.endpoint,
+                format!("it names no commit for {}", self.name),
+            )
+        })?;
         Ok(Some((commit, names)))
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
         let (revision, file) = (http::escape_segment(revision), http::escape_path(file));
-        format!("{}/{}/resolve/{revision}/{file}", self.endpoint, self.name.repository)
+        format!(
+            "{}/{}/resolve/{revision}/{file}",
+            self.endpoint, self.name.repository
+        )
     }
 
     /// The hub's own headers come with its redirect; the ETag of the storage behind it is no checksum.
@@ -188,8 +254,12 @@ impl Hub<'_> {
             let header = |name| http::header(response, name);
             let commit = header("x-repo-commit").filter(|commit| is_hash(commit, 40));
             facts.commit = facts.commit.take().or(commit.map(Into::into));
-            facts.checksum = header("x-linked-etag").or_else(|| header("etag")).and_then(Checksum::from_etag);
-            facts.checksum.is_none() && header("location").is_some_and(|next| next.starts_with('/') || next.starts_with(self.endpoint))
+            facts.checksum = header("x-linked-etag")
+                .or_else(|| header("etag"))
+                .and_then(Checksum::from_etag);
+            facts.checksum.is_none()
+                && header("location")
+                    .is_some_and(|next| next.starts_with('/') || next.starts_with(self.endpoint))
         })?;
         http::accepted(&url, response).map(|_| facts)
     }
@@ -200,7 +270,9 @@ impl Hub<'_> {
         }
         let url = self.url(commit, file);
         let checksum = self.facts(commit, file)?.checksum;
-        let blob = checksum.as_ref().map_or_else(|| download::key(&url), |checksum| checksum.hex().into());
+        let blob = checksum
+            .as_ref()
+            .map_or_else(|| download::key(&url), |checksum| checksum.hex().into());
         let download = Download {
             url: &url,
             name: file,

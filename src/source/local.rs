@@ -13,16 +13,21 @@ use crate::error::{ErrorKind, Result};
 
 pub fn open(path: &Path, need: Need) -> Result<ModelFiles> {
     let metadata = fs::metadata(path).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ErrorKind::FileNotFound.because(format!(
-            "no such file or folder: {}; a model on the hub is named hf://org/repo",
-            path.display()
-        )),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+            ErrorKind::FileNotFound.because(format!(
+                "no such file or folder: {}; a model on the hub is named hf://org/repo",
+                path.display()
+            ))
+        }
         _ => at(path)(error),
     })?;
     if metadata.is_dir() {
         open_folder(path, need)
     } else if !metadata.is_file() {
-        Err(ErrorKind::NotAFile.because(format!("{} is not a regular file, so it cannot be mapped", path.display())))
+        Err(ErrorKind::NotAFile.because(format!(
+            "{} is not a regular file, so it cannot be mapped",
+            path.display()
+        )))
     } else if need == Need::Tokenizer && path.ends_with("tokenizer.json") {
         open_folder(parent(path), need)
     } else {
@@ -32,7 +37,9 @@ pub fn open(path: &Path, need: Need) -> Result<ModelFiles> {
 
 fn open_folder(folder: &Path, need: Need) -> Result<ModelFiles> {
     let entries = fs::read_dir(folder).map_err(at(folder))?;
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+    let mut names: Vec<String> = entries
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .collect();
     names.sort();
     let without_weights = ModelFiles {
         path: folder.into(),
@@ -42,18 +49,31 @@ fn open_folder(folder: &Path, need: Need) -> Result<ModelFiles> {
         digest: None,
     };
     let has_tokenizer = without_weights.tokenizer_json().is_some();
-    if need == Need::Tokenizer && has_tokenizer && !names.iter().any(|name| name == choose::FOLDER_GGUF) {
+    if need == Need::Tokenizer
+        && has_tokenizer
+        && !names.iter().any(|name| name == choose::FOLDER_GGUF)
+    {
         return Ok(without_weights);
     }
     let place = folder.display().to_string();
     let entry = choose::entry(&place, &names, None)?;
     // A repository's GGUF files are one model; those of a folder may be anything.
-    let ggufs: Vec<&str> = names.iter().map(String::as_str).filter(|name| choose::is_whole_gguf(name)).collect();
+    let ggufs: Vec<&str> = names
+        .iter()
+        .map(String::as_str)
+        .filter(|name| choose::is_whole_gguf(name))
+        .collect();
     if !choose::has_companions(entry) && ggufs.len() > 1 {
         return Err(choose::several_models(&place, &ggufs));
     }
-    let ModelFiles { weights, digest, .. } = open_file(&folder.join(entry))?;
-    Ok(ModelFiles { weights, digest, ..without_weights })
+    let ModelFiles {
+        weights, digest, ..
+    } = open_file(&folder.join(entry))?;
+    Ok(ModelFiles {
+        weights,
+        digest,
+        ..without_weights
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,14 +85,17 @@ pub enum Container {
 /// What the file's first bytes say that it is.
 pub fn container(path: &Path) -> Result<Option<Container>> {
     let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).map_err(at(path))?;
+    File::open(path)
+        .and_then(|file| file.take(64).read_to_end(&mut start))
+        .map_err(at(path))?;
     match start[..] {
         [b'G', b'G', b'U', b'F', ..] => Ok(Some(Container::Gguf)),
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Some(Container::Safetensors)),
-        _ if start.starts_with(b"version https://git-lfs") => Err(ErrorKind::InvalidFormat.because(format!(
-            "{} is a Git LFS pointer, not the model; run `git lfs pull` in its repository",
-            path.display()
-        ))),
+        _ if start.starts_with(b"version https://git-lfs") => Err(ErrorKind::InvalidFormat
+            .because(format!(
+                "{} is a Git LFS pointer, not the model; run `git lfs pull` in its repository",
+                path.display()
+            ))),
         _ => Ok(None),
     }
 }
@@ -82,13 +105,24 @@ fn open_file(path: &Path) -> Result<ModelFiles> {
     // A damaged file goes to the reader that its name asks for, which says what is wrong with it.
     let container = container(path)?
         .or(choose::is_gguf(&name).then_some(Container::Gguf))
-        .or(name.ends_with(".safetensors").then_some(Container::Safetensors));
-    let beside = |names: Vec<String>| names.iter().map(|name| sibling(path, name)).collect::<Result<Vec<_>>>();
+        .or(name
+            .ends_with(".safetensors")
+            .then_some(Container::Safetensors));
+    let beside = |names: Vec<String>| {
+        names
+            .iter()
+            .map(|name| sibling(path, name))
+            .collect::<Result<Vec<_>>>()
+    };
     let weights = if choose::is_index(&name) {
         WeightFiles::Safetensors(beside(shards(path)?)?)
     } else if container == Some(Container::Gguf) {
         let splits = choose::splits(&name);
-        WeightFiles::Gguf(if splits.len() > 1 { beside(splits)? } else { vec![path.into()] })
+        WeightFiles::Gguf(if splits.len() > 1 {
+            beside(splits)?
+        } else {
+            vec![path.into()]
+        })
     } else if container == Some(Container::Safetensors) {
         WeightFiles::Safetensors(with_other_shards(path, &name)?)
     } else {
@@ -130,7 +164,10 @@ pub fn shards(index: &Path) -> Result<Vec<String>> {
     struct Index {
         weight_map: HashMap<String, String>,
     }
-    let names: BTreeSet<String> = read_json::<Index>(index)?.weight_map.into_values().collect();
+    let names: BTreeSet<String> = read_json::<Index>(index)?
+        .weight_map
+        .into_values()
+        .collect();
     let fault = match names.iter().find(|name| !stays_inside(name)) {
         Some(name) => format!("names {name:?}, which is outside the model's folder"),
         None if names.is_empty() => "names no tensors".into(),
@@ -142,13 +179,16 @@ pub fn shards(index: &Path) -> Result<Vec<String>> {
 fn sibling(path: &Path, name: &str) -> Result<PathBuf> {
     let sibling = path.with_file_name(name);
     if !sibling.is_file() {
-        return Err(ErrorKind::MissingCompanionFile.because(format!("{} needs {name} beside it", path.display())));
+        return Err(ErrorKind::MissingCompanionFile
+            .because(format!("{} needs {name} beside it", path.display())));
     }
     Ok(sibling)
 }
 
 fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// The hub's cache and Ollama's store name a file in `blobs` by its SHA-256.
@@ -176,7 +216,10 @@ mod tests {
         let folder = folder(&names.map(|name| (name, "GGUF")));
         let paths = names.map(|name| folder.path().join(name));
         for path in [folder.path(), &paths[0], &paths[1]] {
-            assert_eq!(open(path, Need::Model).unwrap().weights, WeightFiles::Gguf(paths.to_vec()));
+            assert_eq!(
+                open(path, Need::Model).unwrap().weights,
+                WeightFiles::Gguf(paths.to_vec())
+            );
         }
         fs::remove_file(&paths[1]).unwrap();
         let error = open(&paths[0], Need::Model).unwrap_err();
@@ -186,10 +229,20 @@ mod tests {
 
     #[test]
     fn an_index_cannot_lead_out_of_its_folder() {
-        for name in ["../other.safetensors", "/other.safetensors", "a/../../b", "C:b"] {
+        for name in [
+            "../other.safetensors",
+            "/other.safetensors",
+            "a/../../b",
+            "C:b",
+        ] {
             let index = format!(r#"{{"weight_map": {{"w": "{name}"}}}}"#);
             let folder = folder(&[("model.safetensors.index.json", &index)]);
-            assert!(open(folder.path(), Need::Model).unwrap_err().message.contains("outside"));
+            assert!(
+                open(folder.path(), Need::Model)
+                    .unwrap_err()
+                    .message
+                    .contains("outside")
+            );
         }
     }
 

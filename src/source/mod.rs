@@ -34,16 +34,29 @@ enum Need {
 }
 
 /// Finds the model that the user named, and downloads what the cache lacks unless `offline`.
-pub fn resolve(model: &str, offline: bool, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+pub fn resolve(
+    model: &str,
+    offline: bool,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFiles> {
     find(model, Need::Model, offline, progress)
 }
 
 /// As `resolve`, for the tokenizer alone: safetensors files are neither fetched nor listed.
-pub fn resolve_tokenizer(model: &str, offline: bool, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+pub fn resolve_tokenizer(
+    model: &str,
+    offline: bool,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFiles> {
     find(model, Need::Tokenizer, offline, progress)
 }
 
-fn find(model: &str, need: Need, offline: bool, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+fn find(
+    model: &str,
+    need: Need,
+    offline: bool,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFiles> {
     let settings = Settings::from_environment(offline);
     match Name::parse(model, &settings.endpoint)? {
         Name::Path(path) => local::open(&path, need),

@@ -64,7 +64,10 @@ fn names_a_file(path: &str) -> bool {
 /// A mistyped path must not become a request to the hub.
 fn looks_local(model: &str) -> bool {
     names_a_file(model)
-        || model.split('/').next().is_some_and(|first| Path::new(first).is_dir())
+        || model
+            .split('/')
+            .next()
+            .is_some_and(|first| Path::new(first).is_dir())
 }
 
 impl HubName {
@@ -74,7 +77,10 @@ impl HubName {
         let (repository, revision) = split(text, '@');
         let revision = revision.unwrap_or("main");
         let (organization, name) = repository.split_once('/')?;
-        let valid = is_word(organization) && is_word(name) && stays_inside(revision) && quant.is_none_or(is_word);
+        let valid = is_word(organization)
+            && is_word(name)
+            && stays_inside(revision)
+            && quant.is_none_or(is_word);
         valid.then(|| Self {
             repository: repository.into(),
             revision: revision.into(),
@@ -94,11 +100,20 @@ impl HubName {
 
     /// `/org/repo[/{resolve,blob,tree}/REVISION[/path]]`, as copied from a browser.
     fn from_page(text: &str) -> Option<Self> {
-        let text = text.strip_prefix('/')?.split(['?', '#']).next()?.trim_end_matches('/');
-        let parts: Vec<_> = text.splitn(5, '/').map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
+        let text = text
+            .strip_prefix('/')?
+            .split(['?', '#'])
+            .next()?
+            .trim_end_matches('/');
+        let parts: Vec<_> = text
+            .splitn(5, '/')
+            .map(|part| percent_decode_str(part).decode_utf8_lossy())
+            .collect();
         match &parts[..] {
             [organization, name] => Self::short(&format!("{organization}/{name}")),
-            [organization, name, view, revision, path @ ..] if matches!(&**view, "resolve" | "blob" | "tree") => {
+            [organization, name, view, revision, path @ ..]
+                if matches!(&**view, "resolve" | "blob" | "tree") =>
+            {
                 let name = Self::short(&format!("{organization}/{name}@{revision}"))?;
                 match path {
                     [path] => name.at(path),
@@ -122,7 +137,10 @@ impl HubName {
     }
 
     fn at(self, path: &str) -> Option<Self> {
-        (stays_inside(path) && self.quant.is_none()).then(|| Self { path: Some(path.into()), ..self })
+        (stays_inside(path) && self.quant.is_none()).then(|| Self {
+            path: Some(path.into()),
+            ..self
+        })
     }
 }
 
@@ -130,21 +148,28 @@ impl fmt::Display for HubName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}", self.repository)?;
         let revision = Some(&self.revision).filter(|revision| *revision != "main");
-        [('@', revision), (':', self.quant.as_ref()), ('/', self.path.as_ref())]
-            .into_iter()
-            .filter_map(|(mark, part)| Some((mark, part?)))
-            .try_for_each(|(mark, part)| write!(formatter, "{mark}{part}"))
+        [
+            ('@', revision),
+            (':', self.quant.as_ref()),
+            ('/', self.path.as_ref()),
+        ]
+        .into_iter()
+        .filter_map(|(mark, part)| Some((mark, part?)))
+        .try_for_each(|(mark, part)| write!(formatter, "{mark}{part}"))
     }
 }
 
 pub fn split(text: &str, mark: char) -> (&str, Option<&str>) {
-    text.split_once(mark).map_or((text, None), |(before, after)| (before, Some(after)))
+    text.split_once(mark)
+        .map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
 /// The hub's rule for names. It forbids `--`, which joins them in the cache.
 fn is_word(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         && !text.contains("--")
         && !text.contains("..")
 }
@@ -165,16 +190,29 @@ mod tests {
             ("hf://org/repo:q4_k_m", "org/repo:q4_k_m"),
             ("hf://org/repo@v2/sub/a.gguf", "org/repo@v2/sub/a.gguf"),
             ("https://huggingface.co/org/repo/", "org/repo"),
-            ("https://huggingface.co/org/repo/blob/main/a%20b.gguf?download=true", "org/repo/a b.gguf"),
+            (
+                "https://huggingface.co/org/repo/blob/main/a%20b.gguf?download=true",
+                "org/repo/a b.gguf",
+            ),
         ] {
-            let Ok(Name::Hub(name)) = parse(model) else { panic!("{model}") };
+            let Ok(Name::Hub(name)) = parse(model) else {
+                panic!("{model}")
+            };
             assert_eq!(name.to_string(), expected);
         }
     }
 
     #[test]
     fn mistyped_paths_stay_paths() {
-        for model in ["dir/m.gguf", "../m", "./org/repo", "/a/b", "a/b/c", "model", "src/missing"] {
+        for model in [
+            "dir/m.gguf",
+            "../m",
+            "./org/repo",
+            "/a/b",
+            "a/b/c",
+            "model",
+            "src/missing",
+        ] {
             assert_eq!(parse(model), Ok(Name::Path(model.into())));
         }
     }
@@ -187,8 +225,19 @@ mod tests {
 
     #[test]
     fn malformed_hub_names_are_refused() {
-        for model in ["hf://org", "hf://../x", "hf://a/b/../c", "hf://a/b@../c", "hf://a/b:Q8_0/c.gguf", "s3://a/b"] {
-            assert_eq!(parse(model).unwrap_err().kind, ErrorKind::InvalidFormat, "{model}");
+        for model in [
+            "hf://org",
+            "hf://../x",
+            "hf://a/b/../c",
+            "hf://a/b@../c",
+            "hf://a/b:Q8_0/c.gguf",
+            "s3://a/b",
+        ] {
+            assert_eq!(
+                parse(model).unwrap_err().kind,
+                ErrorKind::InvalidFormat,
+                "{model}"
+            );
         }
     }
 }

@@ -29,17 +29,27 @@ struct Layer {
 /// `name` is `[[host/]namespace/]model[:tag]`.
 pub fn resolve(name: &str) -> Result<ModelFiles> {
     let relative = manifest_path(name).ok_or_else(|| {
-        ErrorKind::InvalidFormat.because(format!("ollama://{name} is malformed; expected ollama://name[:tag]"))
+        ErrorKind::InvalidFormat.because(format!(
+            "ollama://{name} is malformed; expected ollama://name[:tag]"
+        ))
     })?;
     let stores = stores();
-    let store = stores.iter().find(|store| store.join(&relative).is_file()).ok_or_else(|| {
-        ErrorKind::FileNotFound.because(format!(
+    let store = stores
+        .iter()
+        .find(|store| store.join(&relative).is_file())
+        .ok_or_else(|| {
+            ErrorKind::FileNotFound.because(format!(
             "{name} is not in Ollama's store at {}; run `ollama pull {name}`, or set OLLAMA_MODELS",
             stores[0].display()
         ))
-    })?;
+        })?;
     let manifest: Manifest = read_json(&store.join(&relative))?;
-    let layer = |kind| manifest.layers.iter().find(|layer| layer.media_type == kind);
+    let layer = |kind| {
+        manifest
+            .layers
+            .iter()
+            .find(|layer| layer.media_type == kind)
+    };
     if layer(ADAPTER_LAYER).is_some() {
         return Err(ErrorKind::InvalidModelFile.because(format!(
             "{name} has a LoRA adapter, which tenon cannot apply; merge it into the weights first"
@@ -48,8 +58,15 @@ pub fn resolve(name: &str) -> Result<ModelFiles> {
     let hash = layer(MODEL_LAYER)
         .and_then(|layer| layer.digest.strip_prefix("sha256:"))
         .filter(|hash| is_hash(hash, 64))
-        .ok_or_else(|| ErrorKind::InvalidModelFile.because(format!("Ollama's manifest for {name} names no local GGUF file")))?;
-    local::open(&store.join("blobs").join(format!("sha256-{hash}")), Need::Model)
+        .ok_or_else(|| {
+            ErrorKind::InvalidModelFile.because(format!(
+                "Ollama's manifest for {name} names no local GGUF file"
+            ))
+        })?;
+    local::open(
+        &store.join("blobs").join(format!("sha256-{hash}")),
+        Need::Model,
+    )
 }
 
 fn manifest_path(name: &str) -> Option<String> {

@@ -22,7 +22,8 @@ impl Settings {
     pub fn from_environment(offline: bool) -> Self {
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
-        let caches = || path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let caches =
+            || path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
             endpoint: endpoint.trim_end_matches('/').into(),
             offline: offline || is_on("HF_HUB_OFFLINE"),
@@ -34,7 +35,10 @@ impl Settings {
     pub fn cache(&self) -> Result<PathBuf> {
         path_variable("HF_HUB_CACHE")
             .or_else(|| Some(self.home.as_ref()?.join("hub")))
-            .ok_or_else(|| ErrorKind::IoError.because("there is no home folder for the model cache; set HF_HOME"))
+            .ok_or_else(|| {
+                ErrorKind::IoError
+                    .because("there is no home folder for the model cache; set HF_HOME")
+            })
     }
 
     pub fn token(&self) -> Option<String> {
@@ -42,7 +46,8 @@ impl Settings {
             return None;
         }
         let token = variable("HF_TOKEN").or_else(|| {
-            let file = path_variable("HF_TOKEN_PATH").or_else(|| Some(self.home.as_ref()?.join("token")))?;
+            let file = path_variable("HF_TOKEN_PATH")
+                .or_else(|| Some(self.home.as_ref()?.join("token")))?;
             super::read_text(&file).ok()
         })?;
         Some(token.trim().to_owned()).filter(|token| !token.is_empty())
@@ -66,7 +71,8 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true"))
+    variable(name)
+        .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true"))
 }
 
 /// A leading `~` is the home folder: no shell expands it in a Dockerfile or a unit file.

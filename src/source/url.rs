@@ -11,10 +11,19 @@ use super::settings::Settings;
 use super::{ModelFiles, Need, Progress, choose, local};
 use crate::error::{ErrorKind, Result};
 
-pub fn resolve(url: &str, need: Need, settings: &Settings, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+pub fn resolve(
+    url: &str,
+    need: Need,
+    settings: &Settings,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFiles> {
     let (base, last) = http::shown(url).rsplit_once('/').unwrap_or_default();
     let decoded = percent_decode_str(last).decode_utf8_lossy();
-    let entry = if stays_inside(&decoded) && !decoded.contains('/') { &*decoded } else { "model" };
+    let entry = if stays_inside(&decoded) && !decoded.contains('/') {
+        &*decoded
+    } else {
+        "model"
+    };
     if let Some(refusal) = choose::needs_conversion(entry) {
         return Err(refusal);
     }
@@ -27,8 +36,18 @@ pub fn resolve(url: &str, need: Need, settings: &Settings, progress: &mut dyn Fn
     settings.require_network(http::shown(url))?;
     let client = Client::new(settings)?;
     let mut get = |name: &str| {
-        let address = if name == entry { url.into() } else { format!("{base}/{}", http::escape_path(name)) };
-        let download = Download { url: &address, name, checksum: None, target: &folder.join(name), lock: &lock };
+        let address = if name == entry {
+            url.into()
+        } else {
+            format!("{base}/{}", http::escape_path(name))
+        };
+        let download = Download {
+            url: &address,
+            name,
+            checksum: None,
+            target: &folder.join(name),
+            lock: &lock,
+        };
         download.run(&client, progress)
     };
     // Companions first: the weights' presence then means that the model is whole.
@@ -40,10 +59,14 @@ pub fn resolve(url: &str, need: Need, settings: &Settings, progress: &mut dyn Fn
             }
         }
     }
-    choose::splits(entry).iter().try_for_each(|split| get(split))?;
+    choose::splits(entry)
+        .iter()
+        .try_for_each(|split| get(split))?;
     let path = folder.join(entry);
     if choose::is_index(entry) {
-        local::shards(&path)?.iter().try_for_each(|shard| get(shard))?;
+        local::shards(&path)?
+            .iter()
+            .try_for_each(|shard| get(shard))?;
     } else if local::container(&path)?.is_none() {
         fs::remove_file(&path).map_err(at(&path))?;
         return Err(ErrorKind::InvalidFormat.because(format!(
@@ -51,5 +74,8 @@ pub fn resolve(url: &str, need: Need, settings: &Settings, progress: &mut dyn Fn
             http::shown(url)
         )));
     }
-    Ok(ModelFiles { cached: false, ..local::open(&path, need)? })
+    Ok(ModelFiles {
+        cached: false,
+        ..local::open(&path, need)?
+    })
 }

@@ -1,9 +1,18 @@
 //! Tokenizer, chat template, streaming decode and stop strings.
 
+mod bpe;
 mod chat;
+mod encoder;
+mod jinja;
+mod library;
+mod load;
+mod markers;
+mod shield;
 mod stop;
 mod stream;
 mod tokenizer;
+mod vocabulary;
+mod words;
 
 pub use chat::{ChatTemplate, Message, Prompt, Role};
 pub use stop::{Scanned, StopStrings};

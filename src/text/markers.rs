@@ -1,0 +1,117 @@
+//! Tokens that are found in the text by their spelling, before anything else is done to it.
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use serde::Deserialize;
+
+use crate::error::{ErrorKind, Result};
+
+/// An entry of `added_tokens` in `tokenizer.json`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Marker {
+    pub id: u32,
+    #[serde(rename = "content")]
+    pub spelling: String,
+    #[serde(rename = "special")]
+    pub control: bool,
+    #[serde(rename = "lstrip")]
+    pub eats_space_before: bool,
+    #[serde(rename = "rstrip")]
+    pub eats_space_after: bool,
+    pub single_word: bool,
+}
+
+impl Marker {
+    /// Publishers often leave turn markers unflagged; a user's text must not produce them either.
+    pub fn looks_like_control(&self) -> bool {
+        let between =
+            |open, close| self.spelling.starts_with(open) && self.spelling.ends_with(close);
+        between("<|", "|>") || between("<｜", "｜>") || between("<", "_of_turn>")
+    }
+
+    /// Whether the token stands for its spelling and nothing more.
+    pub fn is_literal(&self) -> bool {
+        !self.eats_space_before && !self.eats_space_after
+    }
+}
+
+pub enum Part<'a> {
+    Text(&'a str),
+    Token(u32),
+}
+
+pub struct Markers {
+    markers: Vec<Marker>,
+    finder: AhoCorasick,
+}
+
+impl Markers {
+    /// `markers` are in the order of their ids.
+    pub fn new(markers: Vec<Marker>) -> Result<Self> {
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(markers.iter().map(|marker| &marker.spelling))
+            .map_err(|error| {
+                ErrorKind::InvalidModelFile
+                    .because(format!("the tokenizer's added tokens: {error}"))
+            })?;
+        Ok(Self { markers, finder })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Marker> {
+        self.markers.iter()
+    }
+
+    pub fn contains(&self, token: u32) -> bool {
+        self.markers
+            .binary_search_by_key(&token, |marker| marker.id)
+            .is_ok()
+    }
+
+    pub fn id(&self, spelling: &str) -> Option<u32> {
+        self.iter()
+            .find(|marker| marker.spelling == spelling)
+            .map(|marker| marker.id)
+    }
+
+    /// Cuts `text` at the markers that are `wanted`. No part is empty.
+    pub fn split<'a>(
+        &self,
+        text: &'a str,
+        wanted: impl Fn(&Marker) -> bool,
+        mut take: impl FnMut(Part<'a>) -> Result<()>,
+    ) -> Result<()> {
+        let is_word = |character: char| character.is_alphanumeric() || character == '_';
+        let mut done = 0;
+        for found in self.finder.find_iter(text) {
+            let marker = &self.markers[found.pattern()];
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            let inside_word =
+                marker.single_word && (before.ends_with(is_word) || after.starts_with(is_word));
+            if found.start() < done || inside_word || !wanted(marker) {
+                continue;
+            }
+            let between = if marker.eats_space_before {
+                before[done..].trim_end()
+            } else {
+                &before[done..]
+            };
+            if !between.is_empty() {
+                take(Part::Text(between))?;
+            }
+            take(Part::Token(marker.id))?;
+            done = text.len()
+                - if marker.eats_space_after {
+                    after.trim_start()
+                } else {
+                    after
+                }
+                .len();
+        }
+        if done < text.len() {
+            take(Part::Text(&text[done..]))?;
+        }
+        Ok(())
+    }
+}
