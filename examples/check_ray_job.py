@@ -62,7 +62,9 @@ def run_on_ray(batch: Path, arguments: list[str], folder: Path) -> list[str]:
 
 def answers(results: Iterable[str]) -> list[tuple[Any, ...]]:
     rows = map(json.loads, results)
-    return sorted((row["task_id"], row["status"], row["text"], row["key"]) for row in rows)
+    return sorted(
+        (row["task_id"], row["status"], row["text"], row["key"]) for row in rows
+    )
 
 
 def main(model: str) -> None:

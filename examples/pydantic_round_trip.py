@@ -20,7 +20,9 @@ class Order(BaseModel):
 def extract(model: str, text: str) -> Order:
     schema = json.dumps(Order.model_json_schema())
     command = ["tenon", "run", model, "--json-schema", schema]
-    done = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        command, input=text.encode(), stdout=subprocess.PIPE, check=True
+    )
     return Order.model_validate_json(done.stdout)
 
 

@@ -1,6 +1,6 @@
 """Spreads a batch over a Ray cluster. Each worker holds one warm `tenon run --batch-jsonl -`.
 
-Usage: ray_job.py INPUT.jsonl WORKERS MODEL [TENON FLAGS...] > results.jsonl
+Usage: ray_job.py INPUT.jsonl OUTPUT.jsonl WORKERS MODEL [TENON FLAGS...]
 
 Every node needs `tenon` on its PATH, and the model and any @files at the same paths. Results come
 in no fixed order and `line` counts within a worker, so give each input line a `task_id`.
@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import ray
 import ray.data
 
 CPUS_PER_WORKER = 1
@@ -26,7 +25,9 @@ class Tenon:
         self.process = self.start()
 
     def start(self) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def send(self, lines: Iterable[str]) -> None:
         assert self.process.stdin
@@ -50,7 +51,9 @@ class Tenon:
 def results(
     path: str, workers: int, arguments: list[str], worker: type[Tenon] = Tenon
 ) -> Iterator[str]:
-    lines = ray.data.read_text(path).repartition(target_num_rows_per_block=LINES_PER_CALL)
+    lines = ray.data.read_text(path).repartition(
+        target_num_rows_per_block=LINES_PER_CALL
+    )
     answers = lines.map_batches(
         worker,
         fn_constructor_args=(arguments,),
@@ -62,5 +65,5 @@ def results(
 
 
 if __name__ == "__main__":
-    ray.init(log_to_driver=False)
-    sys.stdout.writelines(results(sys.argv[1], int(sys.argv[2]), sys.argv[3:]))
+    with open(sys.argv[2], "x", encoding="utf-8") as output:
+        output.writelines(results(sys.argv[1], int(sys.argv[3]), sys.argv[4:]))

@@ -15,7 +15,7 @@ use super::session::{self, Session};
 use super::trace::Tracer;
 use crate::cli::{console, input};
 use crate::engine::{Engine, Event, Outcome};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::report::{self, Determinism, RunReport};
 use crate::text::{Message, Role};
 
@@ -142,6 +142,14 @@ fn generate(
     report.load_ms = Some(loading.elapsed().as_millis());
     report.setup_ms = (report.gpu_attempted).then(|| setting_up.elapsed().as_millis());
 
+    // A later fallback changes nothing: the tokens before it came from the GPU.
+    let deterministic = !report.gpu_attempted || engine.fallback_reason().is_some();
+    report.determinism = Some(Determinism {
+        deterministic,
+        seed: (!job.sampling.is_greedy()).then_some(job.sampling.seed),
+        reason: (!deterministic).then_some("gpu_not_guaranteed"),
+    });
+
     let format = Format::of(args);
     let shows_text = format == Format::Text && !args.diagnosis.benchmark;
     let live_text = shows_text && (request.spec.is_none() || io::stdout().is_terminal());
@@ -151,7 +159,7 @@ fn generate(
     engine.submit(job);
     let outcome = drive(&mut engine, &mut tracer, format);
     report.backend = session.backend_report(&engine);
-    let error = record(outcome?, request, &prompt, report);
+    let error = record(outcome?, request.prompting.logprobs, &prompt, report);
     tracer.finish(&report)?;
     // The process is about to end, which frees these much faster.
     std::mem::forget((engine, preparer));
@@ -217,17 +225,7 @@ fn token_event(index: usize, token: u32, text: String, thought: bool) -> serde_j
     event
 }
 
-fn record(
-    outcome: Outcome,
-    request: &Request,
-    prompt: &[u32],
-    report: &mut RunReport,
-) -> Option<crate::error::Error> {
-    let (sampling, top_k) = (request.task.sampling, request.prompting.logprobs);
-    let deterministic = report.backend.path.as_deref().is_some_and(|path| {
-        // After a fallback, the tokens before it may have come from the GPU.
-        matches!(path, "cpu" | "candle") && !report.backend.fell_back
-    });
+fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport) -> Option<Error> {
     *report = RunReport {
         text: Some(outcome.text),
         value: outcome.value,
@@ -245,11 +243,7 @@ fn record(
         prefill_ms: Some(outcome.prefill_time.as_millis()),
         generation_ms: Some(outcome.generation_time.as_millis()),
         used_gpu: outcome.used_gpu,
-        determinism: Some(Determinism {
-            deterministic,
-            seed: (!sampling.is_greedy()).then_some(sampling.seed),
-            reason: (!deterministic).then_some("gpu_not_guaranteed"),
-        }),
+
         logprobs: super::logprobs_report(top_k, prompt, &outcome.logprobs),
         ..std::mem::take(report)
     };
