@@ -30,11 +30,11 @@ def run_on_ray(batch: Path, arguments: list[str], folder: Path) -> list[str]:
     keep_ray_on_this_machine(folder)
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)
     import ray
-    import ray_job
+    from ray_job import Tenon, results
 
     killed = folder / "killed"
 
-    class KilledOnce(ray_job.Tenon):
+    class KilledOnce(Tenon):
         def send(self, lines: Iterable[str]) -> None:
             super().send(lines)
             try:
@@ -53,11 +53,11 @@ def run_on_ray(batch: Path, arguments: list[str], folder: Path) -> list[str]:
         _temp_dir=str(folder),
     )
     try:
-        results = list(ray_job.results(str(batch), 2, arguments, KilledOnce))
+        rows = list(results(str(batch), 2, arguments, KilledOnce))
     finally:
         ray.shutdown()
     assert killed.exists(), "no worker was killed"
-    return results
+    return rows
 
 
 def answers(results: Iterable[str]) -> list[tuple[Any, ...]]:

@@ -8,7 +8,7 @@ use clap::ValueHint;
 use indicatif::ProgressBar;
 
 use super::console;
-use crate::backend::Backend;
+use crate::backend::{Backend, cpu};
 use crate::dispatch::{Obstacles, Path, Wish};
 use crate::error::{ErrorKind, Result};
 use crate::model::{self, candle};
@@ -71,10 +71,7 @@ pub struct DeviceFlags {
 
 impl DeviceFlags {
     pub fn threads(&self) -> usize {
-        (self.threads).map_or_else(
-            || std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
-            NonZeroUsize::get,
-        )
+        (self.threads).map_or_else(cpu::usable_threads, NonZeroUsize::get)
     }
 
     pub fn wish(&self) -> anyhow::Result<Wish> {
@@ -133,7 +130,7 @@ impl Model {
         let device = flags.device.as_deref();
         let candle = |device| candle::load(checkpoint, device, context, flags.threads());
         Ok(match path {
-            Path::Cpu => program().map(|_| todo!())?,
+            Path::Cpu => Box::new(cpu::Cpu::new(program()?, flags.threads())?),
             Path::Candle => candle(candle::Device::Cpu)?,
             Path::Metal => {
                 let index = device.map_or(Ok(0), str::parse).map_err(|_| {
