@@ -1,5 +1,6 @@
 //! Flags to validated requests; printing and progress. A file or folder per subcommand.
 
+mod bench;
 mod check;
 mod completions;
 pub mod console;
@@ -44,6 +45,8 @@ enum Command {
     Detokenize(tokenize::Args),
     /// Download a model and print its local path
     Pull(pull::Args),
+    /// Measure prefill and decode rates, or perplexity
+    Bench(bench::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
     console::set_quiet(cli.quiet);
     let result = match cli.command {
         Command::Check(args) => check::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Run(args) => run::run(*args),
         Command::Tokenize(args) => tokenize::run(args),
         Command::Detokenize(args) => tokenize::run_reverse(args),

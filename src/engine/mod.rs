@@ -32,6 +32,7 @@ pub use device::{GpuPlan, Open};
 pub use job::{
     Choice, Event, Job, JobId, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
 };
+pub use logits::log_sum_exp;
 pub use receipts::receipt_folder;
 use rustc_hash::FxHashMap;
 

@@ -4,6 +4,7 @@
 mod attention;
 mod by_rows;
 mod cache;
+mod ceilings;
 mod delta_net;
 mod disjoint;
 mod experts;
@@ -24,6 +25,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use self::ceilings::Ceilings;
 use self::head::Head;
 use self::machine::Machine;
 use self::matrix::Matrix;

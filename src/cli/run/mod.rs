@@ -4,7 +4,7 @@ mod batch;
 mod flags;
 mod once;
 mod prepare;
-mod profile;
+pub mod profile;
 mod request;
 mod session;
 mod trace;
@@ -43,7 +43,7 @@ fn logprobs_report(top_k: usize, prompt: &[u32], steps: &[TokenLogprobs]) -> Opt
 }
 
 /// An object as `name: value` lines, without its nulls.
-fn fields_as_text(fields: &Value) -> String {
+pub fn fields_as_text(fields: &Value) -> String {
     let fields = fields.as_object().into_iter().flatten();
     let lines = fields.filter_map(|(name, value)| match value {
         Value::Null => None,

@@ -2,6 +2,7 @@
 
 pub mod float;
 pub mod integer;
+mod peaks;
 mod prefetch;
 pub mod rows;
 pub mod unpack;
@@ -115,9 +116,13 @@ pub trait Kernels: Send + Sync {
     fn narrow(&self, from: &[f32], to: &mut [f16]);
     fn rotate(&self, interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]);
     fn delta_rule(&self, step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]);
+
+    fn read(&self, bytes: &[u8]);
+    fn peak_integers(&self) -> usize;
+    fn peak_floats(&self) -> usize;
 }
 
-/// Defines `Kernels` methods that run a function of `rows`, compiled for the instruction set.
+/// Defines `Kernels` methods whose bodies are compiled for the instruction set.
 macro_rules! row_kernels {
     ($isa:ident: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
         fn $name(&self, $($argument: $type),*) $(-> $result)? {
@@ -207,6 +212,9 @@ impl<I: Isa> Kernels for I {
         fn narrow(from: &[f32], to: &mut [f16]) = rows::narrow(isa, from, to);
         fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]) = rows::rotate(interleaved, cosines, sines, head);
         fn delta_rule(step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]) = rows::delta_rule(isa, step, state, output);
+        fn read(bytes: &[u8]) = peaks::read(isa, bytes);
+        fn peak_integers() -> usize = peaks::integers(isa);
+        fn peak_floats() -> usize = peaks::floats(isa);
     }
 }
 

@@ -1,0 +1,125 @@
+//! `tenon bench`: a back end's speed and accuracy on one model, with no decode loop around it.
+
+mod perplexity;
+mod rates;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ValueHint;
+use serde_json::{Map, Value, json};
+
+use super::load::{DeviceFlags, Model, ModelFlags};
+use super::{console, input};
+use crate::backend::{Backend, PAGE_TOKENS, Pick, Span, Step, Want, cpu};
+use crate::constraint::Needs;
+use crate::dispatch::{self, Features};
+use crate::error::{ErrorKind, Result};
+use crate::text::Tokenizer;
+use crate::weights::Bytes;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    device: DeviceFlags,
+    #[command(flatten)]
+    rates: rates::RateFlags,
+    /// Also measure this machine's memory bandwidth and peak arithmetic
+    #[arg(long, conflicts_with = "perplexity")]
+    ceilings: bool,
+    /// Measure perplexity on this text instead, as llama.cpp's tool does
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "RateFlags")]
+    perplexity: Option<PathBuf>,
+    /// Score at most this many chunks of 512 tokens
+    #[arg(long, value_name = "N", requires = "perplexity")]
+    chunks: Option<NonZeroUsize>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let wish = args.device.wish()?;
+    let text = args
+        .perplexity
+        .as_deref()
+        .map(input::read_text)
+        .transpose()?;
+    let model = Model::read(args.model.resolve()?)?;
+    let plan = dispatch::dispatch(Features::BUILT, wish, &model.obstacles(), &Needs::default())?;
+    let positions = if text.is_some() {
+        perplexity::CHUNK
+    } else {
+        args.rates.positions()
+    };
+    let context = model.checkpoint.header.context_length;
+    if positions > context {
+        Err(ErrorKind::ContextExceeded.because(format!(
+            "this needs {positions} positions, and the model's context has {context}"
+        )))?;
+    }
+    let open = |path| {
+        model
+            .open(path, &args.device, positions)
+            .map(|backend| (path, backend))
+    };
+    let (path, mut backend) = match (open(plan.path), plan.reference) {
+        (Err(error), Some(stand_in)) if !plan.gpu_demanded => {
+            console::notice(format_args!("warning: falling back to the CPU: {error}"));
+            open(stand_in)?
+        }
+        (opened, _) => opened?,
+    };
+
+    let mut fields = Map::new();
+    let mut extend = |more: Value| fields.extend(more.as_object().cloned().unwrap_or_default());
+    extend(json!({"model": args.model.name, "path": path, "device": backend.traits().device}));
+    extend(match text {
+        Some(text) => {
+            let most = args.chunks.map_or(usize::MAX, NonZeroUsize::get);
+            perplexity::measure(&mut *backend, &Tokenizer::load(&model.files)?, &text, most)?
+        }
+        None => rates::measure(&mut *backend, &args.rates)?,
+    });
+    if args.ceilings {
+        let file = Bytes::map(&model.weight_files()[0])?;
+        let ceilings = cpu::Ceilings::measure(&file, args.device.threads())?;
+        extend(json!({
+            "read_gb_s": rounded(ceilings.read_bytes / 1e9),
+            "int8_gmac_s": rounded(ceilings.integer_multiply_adds / 1e9),
+            "f32_gmac_s": rounded(ceilings.float_multiply_adds / 1e9),
+        }));
+    }
+    let fields = Value::Object(fields);
+    console::print(if args.json {
+        fields.to_string()
+    } else {
+        super::run::fields_as_text(&fields)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
+}
+
+/// One step of the only sequence, which answers `wants` at its last positions.
+fn step(
+    backend: &mut dyn Backend,
+    start: usize,
+    tokens: &[u32],
+    wants: &[Want],
+) -> Result<Vec<Pick>> {
+    let span = Span {
+        tokens: tokens.to_vec(),
+        start,
+        pages: (0..(start + tokens.len()).div_ceil(PAGE_TOKENS) as u32).collect(),
+        state: 0,
+        reads: (tokens.len() - wants.len()..tokens.len()).collect(),
+    };
+    backend.forward(&Step { spans: vec![span] })?;
+    backend.pick(wants)
+}
