@@ -13,7 +13,6 @@ use super::output::Output;
 use super::{Choice, Event, Outcome, verdict};
 use crate::error::{Error, Result};
 use crate::report::FinishReason;
-use crate::text::{StreamDecoder, Tokenizer};
 
 /// What the lanes of one job share.
 struct Ballot {
@@ -84,26 +83,19 @@ pub fn lanes(output: &Output, outcome: &Outcome, count: usize) -> Result<Vec<Lan
     Ok((0..count).map(lane).collect())
 }
 
-/// The best option of a finished choice, as streamed tokens.
-pub fn token_events(outcome: &Outcome, tokenizer: &Tokenizer) -> Vec<Event> {
-    let path = tokenizer.encode(&outcome.text).unwrap_or_default();
-    let mut decoder = StreamDecoder::default();
-    let events = (outcome.tokens.len() - path.len()..)
-        .zip(&path)
-        .map(|(index, &token)| {
-            let mut bytes = tokenizer.token_bytes(token);
-            if tokenizer.adds_space_prefix() && index + path.len() == outcome.tokens.len() {
-                bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
-            }
-            Event::Token {
-                job: outcome.job,
-                index,
-                token,
-                text: decoder.push(bytes),
-                thought: false,
-            }
-        });
-    events.collect()
+/// The best option as streamed tokens, after `thought` others. The last carries all the text.
+pub fn token_events(outcome: &Outcome, thought: usize) -> impl Iterator<Item = Event> {
+    let answer = outcome.tokens.iter().enumerate().skip(thought);
+    answer.map(|(index, &token)| Event::Token {
+        job: outcome.job,
+        index,
+        token,
+        text: match index + 1 == outcome.tokens.len() {
+            true => outcome.text.clone(),
+            false => String::new(),
+        },
+        thought: false,
+    })
 }
 
 impl Lane {
@@ -205,7 +197,7 @@ impl Ballot {
         let (tokens, best) = (self.paths.iter().max_by(by_score)).expect("a choice has options");
         if outcome.tokens.len() + tokens.len() > self.max_tokens {
             outcome.finish_reason = Some(FinishReason::Length);
-            outcome.error = Some(verdict::truncated(self.max_tokens, None, ""));
+            outcome.error = Some(verdict::truncated(self.max_tokens, None));
             return;
         }
         let masses = scores.iter().map(|score| (score - scores[*best]).exp());

@@ -36,6 +36,7 @@ pub use logits::log_sum_exp;
 pub use receipts::receipt_folder;
 use rustc_hash::FxHashMap;
 
+use self::choice::Lane;
 use self::draft::Drafter;
 use self::run::{Host, run_step};
 use self::scheduler::Scheduler;
@@ -284,7 +285,7 @@ impl Engine {
                     Task::Write(mut writer) => {
                         self.conclude_writer(sequence.job, sequence.ticket, &mut writer)
                     }
-                    Task::Score(lane) => lane.conclude().inspect(|it| self.stream_choice(it)),
+                    Task::Score(lane) => self.conclude_lane(&lane),
                 };
                 if let Some(outcome) = outcome {
                     self.finish(outcome);
@@ -321,11 +322,15 @@ impl Engine {
         }
     }
 
-    fn stream_choice(&mut self, outcome: &Outcome) {
-        if self.jobs[&outcome.job].stream {
-            self.events
-                .extend(choice::token_events(outcome, &self.tokenizer));
+    /// `None` while other lanes of the job run.
+    fn conclude_lane(&mut self, lane: &Lane) -> Option<Outcome> {
+        let outcome = lane.conclude()?;
+        let progress = &self.jobs[&outcome.job];
+        if progress.stream {
+            let thought = lane.context() - progress.prompt_tokens;
+            self.events.extend(choice::token_events(&outcome, thought));
         }
+        Some(outcome)
     }
 
     fn finish(&mut self, mut outcome: Outcome) {

@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use super::Rules;
-use super::repetition::ends_in_loop;
+use super::repetition::last_rounds;
 use crate::backend::Allowed;
-use crate::constraint::Constraint;
+use crate::constraint::{Constraint, OpenValue};
 use crate::error::Result;
 use crate::text::Tokenizer;
 
@@ -85,8 +85,8 @@ impl Output {
         self.max_tokens
     }
 
-    pub fn constraint(&self) -> Option<&Arc<Constraint>> {
-        self.rules.constraint.as_ref()
+    pub fn constraint(&self) -> Option<&Constraint> {
+        self.rules.constraint.as_deref()
     }
 
     /// How many written tokens come before the answer; `None` while the thought is open.
@@ -120,7 +120,7 @@ impl Output {
         if !self.push(token, origin)? {
             return Ok(Next::End(End::Whole));
         }
-        if self.is_caught_in_loop() {
+        if self.looping_value().is_some_and(|value| !value.bounded) {
             return Ok(Next::End(End::Repetition));
         }
         self.run_on(masks_now)
@@ -201,16 +201,12 @@ impl Output {
         self.intact = self.intact.min(self.tokens.len());
     }
 
-    fn is_caught_in_loop(&self) -> bool {
-        let (Some(constraint), Some(start)) = (self.constraint(), self.answer_start()) else {
-            return false;
-        };
-        let answer = &self.written()[start..];
-        ends_in_loop(answer) && {
-            let bytes = self.bytes_of(answer);
-            let text = String::from_utf8_lossy(&bytes);
-            !constraint.open_value(&text).bounded
-        }
+    /// The innermost value that holds the loop that the answer is caught in, if it is.
+    pub fn looping_value(&self) -> Option<OpenValue> {
+        let (constraint, answer) = (self.constraint()?, &self.written()[self.answer_start()?..]);
+        let tail = self.bytes_of(last_rounds(answer)?).len();
+        let bytes = self.bytes_of(answer);
+        Some(constraint.open_value_around(&String::from_utf8_lossy(&bytes), tail))
     }
 
     pub fn bytes_of(&self, tokens: &[u32]) -> Vec<u8> {

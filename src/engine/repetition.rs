@@ -5,22 +5,27 @@ const LOOP_TOKENS: usize = 200;
 const LOOP_ROUNDS: usize = 5;
 const MAX_PERIOD: usize = 256;
 
-/// Whether `tokens` end in a long exact loop.
-pub fn ends_in_loop(tokens: &[u32]) -> bool {
+/// The last two rounds of the long exact loop that `tokens` end in, if they do.
+pub fn last_rounds(tokens: &[u32]) -> Option<&[u32]> {
     (1..=MAX_PERIOD)
         .map_while(|period| {
             let length = LOOP_TOKENS.max(LOOP_ROUNDS * period);
             Some((period, &tokens[tokens.len().checked_sub(length)?..]))
         })
-        .any(|(period, tail)| {
-            let earlier = tail.iter().rev().skip(period);
+        .find(|(period, tail)| {
+            let earlier = tail.iter().rev().skip(*period);
             tail.iter().rev().zip(earlier).all(|(a, b)| a == b)
         })
+        .map(|(period, tail)| &tail[tail.len() - 2 * period..])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn ends_in_loop(tokens: &[u32]) -> bool {
+        last_rounds(tokens).is_some()
+    }
 
     fn looping(period: u32, length: u32) -> Vec<u32> {
         (1000..1010)

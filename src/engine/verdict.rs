@@ -2,13 +2,12 @@
 
 use super::Outcome;
 use super::output::{End, Output};
-use crate::constraint::Constraint;
 use crate::error::{Error, ErrorKind, RefusalKind, Result};
 use crate::report::FinishReason;
 
 /// Fills in the finish reason and the value of an outcome that has its text.
 pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
-    let constraint = output.constraint().map(|constraint| &**constraint);
+    let constraint = output.constraint();
     outcome.finish_reason = Some(match end {
         End::Whole | End::Thought if constraint.is_some() => FinishReason::ConstraintComplete,
         End::Whole | End::Thought => FinishReason::Stop,
@@ -16,9 +15,11 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
         End::DeadEnd => FinishReason::DeadEnd,
     });
     let tokens = outcome.tokens.len();
-    let refuse = |kind, reason: String, remedy: &str| {
-        Err(unfinished(kind, &reason, remedy, constraint, &outcome.text))
+    let open = || {
+        let value = output.looping_value().filter(|_| end == End::Repetition);
+        (value.or_else(|| Some(constraint?.open_value(&outcome.text))))?.pointer
     };
+    let refuse = |kind, reason: String, remedy| Err(unfinished(kind, &reason, remedy, open()));
     match (end, constraint) {
         (End::Thought, _) => Ok(()),
         (End::DeadEnd, _) => refuse(
@@ -31,7 +32,7 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
             format!("the model was caught in a loop, and stopped after {tokens} tokens"),
             "a bound such as maxLength or maxItems, or a --repeat-penalty such as 1.1",
         ),
-        (End::Length, Some(_)) => Err(truncated(tokens, constraint, &outcome.text)),
+        (End::Length, Some(_)) => Err(truncated(tokens, open())),
         (End::Whole, Some(constraint)) => {
             let verdict = constraint.verdict(&outcome.text)?;
             (outcome.value, outcome.clipped) = (verdict.value, verdict.clipped);
@@ -45,21 +46,14 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
     }
 }
 
-pub fn truncated(max_tokens: usize, constraint: Option<&Constraint>, text: &str) -> Error {
+pub fn truncated(max_tokens: usize, pointer: Option<String>) -> Error {
     let reason = format!("the output is not complete after the {max_tokens} tokens allowed");
     let remedy = "a larger --max-tokens";
-    unfinished(RefusalKind::Truncated, &reason, remedy, constraint, text)
+    unfinished(RefusalKind::Truncated, &reason, remedy, pointer)
 }
 
 /// A refusal that names the value left open.
-fn unfinished(
-    kind: RefusalKind,
-    reason: &str,
-    remedy: &str,
-    constraint: Option<&Constraint>,
-    text: &str,
-) -> Error {
-    let pointer = constraint.and_then(|constraint| constraint.open_value(text).pointer);
+fn unfinished(kind: RefusalKind, reason: &str, remedy: &str, pointer: Option<String>) -> Error {
     let mut refusal = match pointer.as_deref() {
         None => kind.because(reason),
         Some("") => kind.because(format!("{reason}; the top-level value is open")),

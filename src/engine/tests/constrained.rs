@@ -1,1 +1,193 @@
+//! Real constraints over the fake back end: verdicts, choices and thinking.
 
+use serde_json::{Value, json};
+
+use super::fake::babble;
+use super::*;
+use crate::constraint::{Compiler, Spec, Thinking};
+use crate::error::RefusalKind;
+use crate::report::FinishReason;
+
+static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(TOKENIZER.clone()).unwrap());
+
+fn schema(schema: Value) -> Spec {
+    Spec::JsonSchema {
+        schema,
+        folder: None,
+    }
+}
+
+fn choice<S: ToString>(options: impl IntoIterator<Item = S>) -> Spec {
+    Spec::Choice(options.into_iter().map(|it| it.to_string()).collect())
+}
+
+fn job(spec: &Spec, max_tokens: usize, thinking: Option<Thinking>) -> Job {
+    Job {
+        rules: Rules::new(&COMPILER, Some(COMPILER.compile(spec).unwrap()), thinking),
+        stream: true,
+        ..Job::new(
+            0,
+            tokens("A prompt that is longer than a page:\n"),
+            max_tokens,
+        )
+    }
+}
+
+fn recite(script: &str, job: Job) -> Run {
+    run(Fake::new().running(reciting(script)), plainly(), [job])
+}
+
+fn refusal(outcome: &Outcome) -> Option<(RefusalKind, Option<&str>)> {
+    let refusal = outcome.error.as_ref()?.refusal.as_ref()?;
+    Some((refusal.kind, refusal.pointer.as_deref()))
+}
+
+fn note(text: Value) -> Spec {
+    schema(json!({
+        "type": "object",
+        "properties": {"note": text, "version": {"const": 1}},
+        "required": ["note", "version"],
+    }))
+}
+
+#[test]
+fn the_closing_run_and_the_end_token_cost_no_step() {
+    let script = r#"{"note": "hi", "version": 1}"#;
+    let run = recite(script, job(&note(json!({"type": "string"})), 50, None));
+    let outcome = &run.outcomes[0];
+    assert_eq!(outcome.value, Some(json!({"note": "hi", "version": 1})));
+    assert_eq!(
+        outcome.finish_reason,
+        Some(FinishReason::ConstraintComplete)
+    );
+    assert_eq!((run.log.steps.len(), run.log.reads()), (3, 3));
+    assert_eq!(outcome.tokens_forced, script.len() - 3);
+}
+
+#[test]
+fn an_output_that_needs_no_model_takes_no_step() {
+    let run = recite("", job(&schema(json!({"const": [1, 2]})), 6, None));
+    assert_eq!(run.outcomes[0].value, Some(json!([1, 2])));
+    assert!(run.log.steps.is_empty());
+}
+
+#[test]
+fn a_spent_budget_names_the_open_value_and_keeps_the_text() {
+    let spec = note(json!({"type": "string"}));
+    let outcome = &recite(r#"{"note": "hello"#, job(&spec, 13, None)).outcomes[0];
+    assert_eq!(
+        refusal(outcome),
+        Some((RefusalKind::Truncated, Some("/note")))
+    );
+    assert_eq!(
+        (&*outcome.text, &outcome.value),
+        (r#"{"note": "hel"#, &None)
+    );
+}
+
+#[test]
+fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
+    let script = format!(r#"{{"note": "{}"#, "la ".repeat(300));
+    for settings in [plainly(), Settings::default()] {
+        let outcome = |text| {
+            let fake = Fake::new().running(reciting(&script));
+            let mut run = run(fake, settings.clone(), [job(&note(text), 800, None)]);
+            run.outcomes.remove(0)
+        };
+        let open = outcome(json!({"type": "string"}));
+        assert_eq!(
+            refusal(&open),
+            Some((RefusalKind::Repetition, Some("/note")))
+        );
+        assert_eq!(open.tokens.len(), 210);
+        let bounded = outcome(json!({"type": "string", "maxLength": 300}));
+        assert_eq!(
+            (bounded.error, bounded.clipped),
+            (None, vec!["/note".into()])
+        );
+    }
+}
+
+#[test]
+fn a_thought_comes_before_a_written_or_a_scored_answer() {
+    let thinking = Some(Thinking {
+        opened: true,
+        budget: 4,
+    });
+    for spec in [Spec::Regex("yes|no".into()), choice(["yes", "no"])] {
+        for fake in [Fake::new(), recurrent()] {
+            let run = run(fake, Settings::default(), [job(&spec, 50, thinking)]);
+            let outcome = &run.outcomes[0];
+            assert_eq!(outcome.error, None);
+            assert_eq!(outcome.reasoning.as_ref().map(String::len), Some(4));
+            assert!(["yes", "no"].contains(&&*outcome.text));
+            let streamed = (outcome.tokens.clone(), outcome.text.clone());
+            assert_eq!(run.streamed(0), streamed);
+        }
+    }
+}
+
+/// The probability of `option` and then the end, one token at a time.
+fn probability(prompt: &[u32], option: &str) -> f64 {
+    let all = [prompt, &tokens(option), &[END]].concat();
+    let next = |length: usize| {
+        let masses = babble(&all[..length]).into_iter().take(END as usize + 1);
+        let masses: Vec<f64> = masses.map(|logit| f64::from(logit).exp()).collect();
+        masses[all[length] as usize] / masses.iter().sum::<f64>()
+    };
+    (prompt.len()..all.len()).map(next).product()
+}
+
+#[test]
+fn five_hundred_options_get_their_probabilities_on_any_device() {
+    let letters = |number: u32| -> String {
+        let digits = format!("{number:o}").into_bytes().into_iter();
+        digits.map(|digit| (digit - b'0' + b'a') as char).collect()
+    };
+    let options: Vec<String> = (1..=500).rev().map(letters).collect();
+    let spec = choice(&options);
+    let prompt = job(&spec, 9, None).prompt;
+    let masses: Vec<f64> = options.iter().map(|it| probability(&prompt, it)).collect();
+    let total: f64 = masses.iter().sum();
+    let cramped = |fake: Fake| fake.with(|traits| traits.cache_bytes = 8000);
+    let devices = [
+        Fake::new(),
+        recurrent(),
+        cramped(Fake::new()),
+        cramped(recurrent()),
+    ];
+    let first = run(Fake::new(), plainly(), [job(&spec, 9, None)]);
+    for fake in devices {
+        let run = run(fake, Settings::default(), [job(&spec, 9, None)]);
+        assert_eq!(run.outcomes[0].choice, first.outcomes[0].choice);
+        // Every beginning of an option is itself an option here.
+        assert_eq!(run.log.reads(), 501);
+        assert!(run.log.tokens() < 2000, "{}", run.log.tokens());
+    }
+    let found = first.outcomes[0].choice.as_ref().unwrap();
+    for (index, (option, found)) in found.probs.iter().enumerate() {
+        assert_eq!(*option, options[index]);
+        assert!((found / (masses[index] / total) - 1.0).abs() < 1e-4);
+    }
+    let best = found.probs.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+    assert_eq!(first.outcomes[0].text, best.unwrap().0);
+}
+
+#[test]
+fn confidence_runs_from_an_even_split_to_certainty() {
+    let confidence = |script| {
+        let run = recite(script, job(&choice(["on", "no"]), 9, None));
+        run.outcomes[0].choice.as_ref().unwrap().confidence
+    };
+    assert!(confidence("xx") < 1e-6);
+    assert!(confidence("no") > 0.999);
+}
+
+#[test]
+fn a_choice_keeps_to_the_token_budget() {
+    let run = recite("maybe", job(&choice(["maybe", "no"]), 3, None));
+    assert_eq!(
+        refusal(&run.outcomes[0]),
+        Some((RefusalKind::Truncated, None))
+    );
+}

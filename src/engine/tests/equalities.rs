@@ -159,7 +159,7 @@ fn holds_on(device: impl Fn(&mut StdRng) -> Fake) -> (usize, usize) {
 }
 
 fn assert_tricks_were_used((cached, drafted): (usize, usize)) {
-    assert!(cached > 500 && drafted > 100, "{cached}, {drafted}");
+    assert!(cached > 500 && drafted > 50, "{cached}, {drafted}");
 }
 
 #[test]

@@ -2,6 +2,7 @@ mod constrained;
 mod equalities;
 mod failures;
 mod fake;
+mod fixtures;
 mod maze;
 mod thrift;
 
