@@ -23,7 +23,7 @@ Examples:
 
 /// Runs a local language model and returns output that fits a JSON Schema or grammar
 #[derive(Parser)]
-#[command(name = "tenon", version, before_help = EXAMPLES, max_term_width = 110)]
+#[command(name = "tenon", version, before_help = EXAMPLES, max_term_width = 120)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

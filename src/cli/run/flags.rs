@@ -10,7 +10,7 @@ use crate::cli::load::{DeviceFlags, ModelFlags};
 
 const EXAMPLES: &str = "\
 Examples:
-  tenon run HuggingFaceTB/SmolLM2-360M-Instruct \"Ada, 36, lives in Turin.\" --json-schema @person.json
+  tenon run model.gguf \"Ada, 36, lives in Turin.\" --json-schema @person.json
   git diff | tenon run model.gguf \"Describe this change.\" -i - --truncate-input -n 100
   tenon run model.gguf \"Is this spam? You won!\" --choice yes --choice no --json
   tenon run model.gguf --batch-jsonl in.jsonl --json-schema @schema.json --output out.jsonl --resume";
@@ -64,7 +64,7 @@ pub struct PromptFlags {
     #[arg(long)]
     pub truncate_input: bool,
     /// Think freely before answering; the thought goes to `reasoning`
-    #[arg(long, value_enum, default_value = "off")]
+    #[arg(long, value_enum, value_name = "MODE", default_value = "off")]
     pub thinking: Switch,
     /// The most tokens of thought
     #[arg(long, value_name = "N")]
@@ -145,28 +145,38 @@ pub struct BatchFlags {
     #[arg(long, value_name = "FILE")]
     pub batch_jsonl: Option<PathBuf>,
     /// Make each prompt from its line's fields, as in 'Review: {{ body }}'
-    #[arg(long, value_name = "TEXT|@PATH", requires = "batch_jsonl")]
+    #[arg(long, value_name = "TEXT|@PATH")]
     pub template: Option<String>,
     /// Copy these fields of each line to its result's `input`
-    #[arg(
-        long,
-        value_name = "A,B",
-        value_delimiter = ',',
-        requires = "batch_jsonl"
-    )]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub keep: Vec<String>,
     /// Write the results to this file, which is locked, synced and never overwritten
-    #[arg(long, value_name = "FILE", requires = "batch_jsonl", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub output: Option<PathBuf>,
     /// Keep the lines of --output that succeeded, and do the others
     #[arg(long, requires = "output")]
     pub resume: bool,
     /// Take every Nth line, starting at the Ith
-    #[arg(long, value_name = "I/N", requires = "batch_jsonl", value_parser = shard)]
+    #[arg(long, value_name = "I/N", value_parser = shard)]
     pub shard: Option<Shard>,
     /// The most lines in progress at once [default: enough to fill the device]
-    #[arg(long, value_name = "N", requires = "batch_jsonl")]
+    #[arg(long, value_name = "N")]
     pub batch_size: Option<NonZeroUsize>,
+}
+
+impl BatchFlags {
+    /// A flag that is given without the `--batch-jsonl` that it needs.
+    pub fn stray(&self) -> Option<&'static str> {
+        let flags = [
+            ("--template", self.template.is_some()),
+            ("--keep", !self.keep.is_empty()),
+            ("--output", self.output.is_some()),
+            ("--shard", self.shard.is_some()),
+            ("--batch-size", self.batch_size.is_some()),
+        ];
+        let (name, _) = flags.into_iter().find(|&(_, given)| given)?;
+        self.batch_jsonl.is_none().then_some(name)
+    }
 }
 
 #[derive(Clone, Copy)]

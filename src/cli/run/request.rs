@@ -90,7 +90,9 @@ pub fn check_usage(args: &Args) -> anyhow::Result<()> {
     let logprobs = args.output.logprobs > 0;
     let text_output = Format::of(args) == Format::Text && args.batch.batch_jsonl.is_none();
     let diagnosis = &args.diagnosis;
-    let fault = if prompt.thinking_budget.is_some() && !thinking {
+    let fault = if let Some(flag) = args.batch.stray() {
+        &format!("{flag} needs --batch-jsonl")
+    } else if prompt.thinking_budget.is_some() && !thinking {
         "--thinking-budget needs --thinking on"
     } else if thinking && prompt.raw {
         "--thinking on needs the chat template, so it cannot be used with --raw"

@@ -1,0 +1,4 @@
+mod batch;
+mod command;
+mod resume;
+mod run;
