@@ -35,6 +35,12 @@ impl Angles {
             table,
         }
     }
+
+    pub fn rotate(&self, kernels: &dyn Kernels, row: usize, head: &mut [f32]) {
+        let pairs = self.rope.frequencies.len();
+        let (cosines, sines) = self.table[2 * pairs * row..][..2 * pairs].split_at(pairs);
+        kernels.rotate(self.rope.interleaved, cosines, sines, head);
+    }
 }
 
 /// One layer's projections for a step.
@@ -69,9 +75,7 @@ impl Heads<'_> {
             Some(norm) => kernels.normalize(norm, self.part(row, part), to),
             None => to.copy_from_slice(self.part(row, part)),
         }
-        let pairs = self.op.rope.frequencies.len();
-        let (cosines, sines) = self.angles.table[2 * pairs * row..][..2 * pairs].split_at(pairs);
-        kernels.rotate(self.op.rope.interleaved, cosines, sines, to);
+        self.angles.rotate(kernels, row, to);
     }
 
     /// The query, scaled so that its products are the scores.

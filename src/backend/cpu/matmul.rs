@@ -59,9 +59,31 @@ pub fn multiply(
     activation: Option<Activation>,
     finish: impl Fn(usize, usize, &[Sums]) + Sync,
 ) {
-    let products: Vec<_> = factors
-        .chunks(1 + usize::from(activation.is_some()))
-        .collect();
+    let (kernels, group) = (
+        machine.kernels.clone(),
+        1 + usize::from(activation.is_some()),
+    );
+    multiply_groups(machine, factors, group, |product, unit, gates, results| {
+        if activation.is_some() {
+            kernels.gate(
+                activation,
+                bytemuck::cast_slice(gates),
+                bytemuck::cast_slice_mut(results),
+            );
+        }
+        finish(product, unit, results);
+    });
+}
+
+/// As `multiply`, where a product is `group` factors of one shape. `finish` gets the sums of all
+/// but the last of them, and then those of the last.
+pub fn multiply_groups(
+    machine: &mut Machine,
+    factors: &[Factor],
+    group: usize,
+    finish: impl Fn(usize, usize, &mut [Sums], &mut [Sums]) + Sync,
+) {
+    let products: Vec<_> = factors.chunks(group).collect();
     let mut tasks = Vec::new();
     for (product, factors) in products.iter().enumerate() {
         let (matrix, units) = (factors[0].matrix, factors[0].matrix.units());
@@ -106,14 +128,7 @@ pub fn multiply(
                 .zip(sums.chunks_mut(factors.len() * tokens))
             {
                 let (gates, results) = sums.split_at_mut(sums.len() - tokens);
-                if activation.is_some() {
-                    kernels.gate(
-                        activation,
-                        bytemuck::cast_slice(gates),
-                        bytemuck::cast_slice_mut(results),
-                    );
-                }
-                finish(task.product, unit, results);
+                finish(task.product, unit, gates, results);
             }
         });
     });

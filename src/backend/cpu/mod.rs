@@ -7,6 +7,7 @@ mod cache;
 mod ceilings;
 mod delta_net;
 mod disjoint;
+pub mod encoder;
 mod experts;
 mod head;
 mod heads;

@@ -114,7 +114,7 @@ impl<'a> Packed<'a> {
 
     /// # Safety
     /// Nothing else may use this token meanwhile.
-    unsafe fn put_row(&self, kernels: &dyn Kernels, token: usize, row: &[f32]) {
+    pub unsafe fn put_row(&self, kernels: &dyn Kernels, token: usize, row: &[f32]) {
         for (index, values) in row.chunks(self.tile_columns()).enumerate() {
             let tile = self.tile_at(index * self.tile_columns(), token..token + 1);
             // SAFETY: `tile_at` has checked the bounds; the caller vouches for sole use.

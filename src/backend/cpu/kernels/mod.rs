@@ -1,5 +1,6 @@
 //! The vector kernels, each written once over `Isa`, behind one object chosen at run time.
 
+mod encoder;
 pub mod float;
 pub mod integer;
 mod peaks;
@@ -108,6 +109,12 @@ pub trait Kernels: Send + Sync {
     /// A product with cached keys or values, on rows of `ATTENTION_STRIDE`.
     fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher);
 
+    /// A product with a tile of f32, on rows of `TILE_COLUMNS` and sums of `UNIT_ROWS`.
+    fn multiply_plain(&self, operands: float::Operands<f32>);
+
+    fn layer_norm(&self, norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]);
+    fn gelu(&self, values: &mut [f32]);
+    fn softmax_columns(&self, scores: &mut [Sums]) -> Sums;
     fn gate(&self, activation: Option<Activation>, gates: &[f32], values: &mut [f32]);
     fn dot(&self, a: &[f32], b: &[f32]) -> f32;
     fn normalize(&self, norm: &Norm, from: &[f32], to: &mut [f32]);
@@ -203,7 +210,15 @@ impl<I: Isa> Kernels for I {
         float::multiply::<I, f16, ATTENTION_STRIDE, ATTENTION_STRIDE>(*self, operands, ahead);
     }
 
+    fn multiply_plain(&self, operands: float::Operands<f32>) {
+        let mut ahead = Prefetcher::IDLE;
+        float::multiply::<I, f32, { float::TILE_COLUMNS }, UNIT_ROWS>(*self, operands, &mut ahead);
+    }
+
     row_kernels! { isa:
+        fn layer_norm(norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]) = encoder::layer_norm(isa, norm, bias, from, to);
+        fn gelu(values: &mut [f32]) = encoder::gelu(isa, values);
+        fn softmax_columns(scores: &mut [Sums]) -> Sums = encoder::softmax_columns(isa, scores);
         fn gate(activation: Option<Activation>, gates: &[f32], values: &mut [f32]) = rows::gate(isa, activation, gates, values);
         fn dot(a: &[f32], b: &[f32]) -> f32 = rows::dot(isa, a, b);
         fn normalize(norm: &Norm, from: &[f32], to: &mut [f32]) = rows::normalize(isa, norm, from, to);

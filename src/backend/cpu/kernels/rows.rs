@@ -8,7 +8,7 @@ use crate::backend::program::{Activation, Norm};
 
 /// Good to 2 units in the last place, and exactly 0 below -88.
 #[inline(always)]
-fn exp<I: Isa>(isa: I, x: I::Floats) -> I::Floats {
+pub fn exp<I: Isa>(isa: I, x: I::Floats) -> I::Floats {
     let x = isa.min(isa.floats(88.0), isa.max(isa.floats(-88.0), x));
     // The sum's lowest bits are the biased exponent of the nearest power of two.
     let shift = isa.floats(MAGIC + 127.0);
