@@ -11,6 +11,7 @@ use super::JobId;
 use super::pool::Pool;
 use crate::backend::{PAGE_TOKENS, PageId, StateId, Traits};
 
+/// These limits leave out what unfinished jobs keep for themselves, a prefix or two each.
 const MAX_KEPT: usize = 16;
 const MAX_SNAPSHOTS: usize = 4;
 /// For the pages of all kept prefixes but the newest.
@@ -47,9 +48,22 @@ struct Kept {
     job: JobId,
     tokens: Vec<u32>,
     held: Held,
-    /// How many tokens another line has been seen to share. The rest gives way before fresh
-    /// memory is touched.
-    proven: usize,
+    wanted: Wanted,
+}
+
+/// How much of a kept prefix is of use. The rest gives way before fresh memory is touched.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// What another job has been seen to share.
+    pub by_others: usize,
+    /// What its own job will come back to, until that ends.
+    pub by_owner: usize,
+}
+
+impl Wanted {
+    fn length(self) -> usize {
+        self.by_others.max(self.by_owner)
+    }
 }
 
 pub struct Cache {
@@ -94,11 +108,11 @@ impl Cache {
         std::mem::take(&mut self.transfers)
     }
 
-    /// The longest kept beginning of `tokens`, among the jobs that `may_use` accepts. Looking
-    /// counts as a use.
-    pub fn find(&mut self, tokens: &[u32], may_use: impl Fn(JobId) -> bool) -> Held {
+    /// The longest kept beginning of `tokens`, from `job` itself or, `between_jobs`, from any.
+    /// Looking counts as a use.
+    pub fn find(&mut self, tokens: &[u32], job: JobId, between_jobs: bool) -> Held {
         let best = (self.kept.iter().enumerate())
-            .filter(|(_, kept)| may_use(kept.job))
+            .filter(|(_, kept)| between_jobs || kept.job == job)
             .map(|(index, kept)| (self.usable(kept, tokens), index))
             .max();
         let Some((length @ 1.., index)) = best else {
@@ -106,7 +120,9 @@ impl Cache {
         };
         self.kept.make_contiguous()[index..].rotate_left(1);
         let kept = self.kept.back_mut().expect("it was just moved there");
-        kept.proven = kept.proven.max(length);
+        if kept.job != job {
+            kept.wanted.by_others = kept.wanted.by_others.max(length);
+        }
         kept.held.beginning(length)
     }
 
@@ -241,14 +257,10 @@ impl Cache {
     }
 
     /// Keeps the computed part of `tokens` for later sequences, if there is room.
-    pub fn keep(&mut self, job: JobId, tokens: &[u32], source: &Held, proven: usize) {
-        let most = if self.is_recurrent() {
-            MAX_SNAPSHOTS
-        } else {
-            MAX_KEPT
-        };
-        if self.kept.len() == most {
-            self.evict_oldest();
+    pub fn keep(&mut self, job: JobId, tokens: &[u32], source: &Held, wanted: Wanted) {
+        let has_it = |kept: &Kept| kept.job == job && kept.wanted.by_owner >= wanted.by_owner;
+        if wanted.by_owner > 0 && self.kept.iter().any(has_it) {
+            return;
         }
         let mut held = self.share(source);
         if let Some(from) = source.state {
@@ -261,16 +273,44 @@ impl Cache {
         self.kept.push_back(Kept {
             job,
             tokens: tokens[..held.fed].to_vec(),
-            proven: proven.min(held.fed),
             held,
+            wanted,
         });
-        let mut pages: FxHashSet<PageId> = FxHashSet::default();
-        let over_budget = self.kept.iter().rev().skip(1).position(|kept| {
-            pages.extend(&kept.held.pages);
-            pages.len() > self.max_kept_pages
-        });
-        while over_budget.is_some_and(|fitting| self.kept.len() > fitting + 1) {
-            self.evict_oldest();
+        self.keep_to_limits();
+    }
+
+    /// Lets go of what a job kept for itself.
+    pub fn end_job(&mut self, job: JobId) {
+        let mut own = self
+            .kept
+            .iter_mut()
+            .filter(|kept| kept.job == job)
+            .peekable();
+        if own.peek().is_some() {
+            own.for_each(|kept| kept.wanted.by_owner = 0);
+            self.keep_to_limits();
+        }
+    }
+
+    fn keep_to_limits(&mut self) {
+        let recurrent = self.is_recurrent();
+        let most = if recurrent { MAX_SNAPSHOTS } else { MAX_KEPT };
+        let (mut count, mut pages) = (0, FxHashSet::<PageId>::default());
+        for mut kept in std::mem::take(&mut self.kept).into_iter().rev() {
+            let fits = kept.wanted.by_owner > 0 || {
+                // A state cannot be cut down to the part that is wanted.
+                let useful = !recurrent || kept.wanted.by_others == kept.tokens.len();
+                count += usize::from(useful);
+                if useful && count > 1 {
+                    pages.extend(&kept.held.pages);
+                }
+                useful && count <= most && pages.len() <= self.max_kept_pages
+            };
+            if fits {
+                self.kept.push_front(kept);
+            } else {
+                self.release(&mut kept.held);
+            }
         }
     }
 
@@ -297,19 +337,21 @@ impl Cache {
         }
     }
 
-    /// Cuts one kept prefix down to what has been seen shared.
+    /// Cuts one kept prefix down to what is wanted of it.
     fn trim(&mut self) -> bool {
-        let unproven = |kept: &Kept| kept.proven < kept.tokens.len();
-        let Some(index) = self.kept.iter().position(unproven) else {
+        let is_long = |kept: &Kept| kept.wanted.length() < kept.tokens.len();
+        let Some(index) = self.kept.iter().position(is_long) else {
             return false;
         };
         let mut kept = self.kept.remove(index).expect("it was just found");
-        kept.tokens.truncate(kept.proven);
-        self.shorten(&mut kept.held, kept.proven);
+        let length = kept.wanted.length();
+        kept.tokens.truncate(length);
+        self.shorten(&mut kept.held, length);
         let elsewhere = (self.kept.iter())
-            .map(|other| common_prefix(&other.tokens[..other.proven], &kept.tokens))
+            .map(|other| common_prefix(&other.tokens, &kept.tokens).min(other.wanted.by_others))
             .max();
-        if elsewhere.map_or(1, |length| length + WORTH_KEEPING) <= kept.proven {
+        let adds = elsewhere.map_or(1, |covered| covered + WORTH_KEEPING) <= length;
+        if adds || kept.wanted.by_owner > 0 {
             self.kept.insert(index, kept);
         } else {
             self.release(&mut kept.held);

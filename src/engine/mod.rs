@@ -148,7 +148,8 @@ impl Engine {
         if fault.is_some() {
             job.rules = Rules::default();
         }
-        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone()));
+        let masks_now = !self.traits().is_gpu;
+        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone(), masks_now));
         if let Some(error) = fault {
             writer.fail(error);
         }
@@ -338,6 +339,7 @@ impl Engine {
             .jobs
             .remove(&outcome.job)
             .expect("the job is unfinished");
+        self.scheduler.cache.end_job(outcome.job);
         outcome.prompt_tokens = progress.prompt_tokens;
         if let Some((started, cached)) = progress.started {
             let prefilled = progress.prefilled.unwrap_or_else(Instant::now);

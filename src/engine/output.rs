@@ -30,7 +30,8 @@ pub enum End {
     /// An end token, or a constraint that allows nothing more.
     Whole,
     Length,
-    DeadEnd,
+    /// A dead end.
+    Stuck,
     Repetition,
     /// The thought is closed, and a choice is to be scored.
     Thought,
@@ -148,7 +149,7 @@ impl Output {
                     return Ok(Next::Draw(None));
                 }
                 let Some(allowed) = self.allowed()? else {
-                    return Ok(Next::End(End::DeadEnd));
+                    return Ok(Next::End(End::Stuck));
                 };
                 match allowed.only() {
                     Some(token) => forced.push(token),

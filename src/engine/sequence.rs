@@ -66,6 +66,11 @@ impl Sequence {
         &self.tokens()[..first_read.unwrap_or(0)]
     }
 
+    /// Whether it is likely to need the state at the end of its prompt again.
+    pub fn comes_back(&self) -> bool {
+        self.has_restarted || matches!(self.task, Task::Score(_))
+    }
+
     pub fn pending(&self) -> usize {
         self.tokens().len() - self.held.fed
     }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::cache::{Cache, Held, common_prefix};
+use super::cache::{Cache, Held, Wanted, common_prefix};
 use super::sequence::{Sequence, Task};
 use super::{JobId, Settings};
 use crate::backend::Traits;
@@ -47,7 +47,7 @@ impl Sharing {
     ) -> Option<Held> {
         let tokens = sequence.reusable();
         let may_use = |job| self.between_jobs || job == sequence.job;
-        let mut source = cache.find(tokens, may_use);
+        let mut source = cache.find(tokens, sequence.job, self.between_jobs);
         let mut coming = 0;
         for other in running.iter().filter(|other| may_use(other.job)) {
             if self.recurrent {
@@ -83,6 +83,7 @@ impl Sharing {
             let others = later.chain(earlier).filter(|(job, _)| *job != sequence.job);
             overlaps.extend(others.map(|(_, other)| common_prefix(reusable, other)));
             overlaps.sort_unstable();
+            self.earlier_prompts.retain(|(job, _)| *job != sequence.job);
             self.earlier_prompts.truncate(NEIGHBOURS - 1);
             self.earlier_prompts
                 .push_front((sequence.job, prompt.to_vec()));
@@ -95,8 +96,7 @@ impl Sharing {
                     marks.push(overlap);
                 }
             }
-            let goes_back = sequence.has_restarted || matches!(sequence.task, Task::Score(_));
-            if goes_back && reusable.len() > last(&marks) {
+            if sequence.comes_back() && reusable.len() > last(&marks) {
                 marks.push(reusable.len());
             }
         }
@@ -107,20 +107,31 @@ impl Sharing {
     pub fn take_snapshot(&self, sequence: &mut Sequence, cache: &mut Cache) {
         if sequence.marks.first() == Some(&sequence.held.fed) {
             let mark = sequence.marks.remove(0);
-            cache.keep(sequence.job, sequence.tokens(), &sequence.held, mark);
+            let is_own = sequence.comes_back() && mark + 1 == sequence.prompt().len();
+            let wanted = Wanted {
+                by_others: if mark <= sequence.shared { mark } else { 0 },
+                by_owner: if is_own { mark } else { 0 },
+            };
+            cache.keep(sequence.job, sequence.tokens(), &sequence.held, wanted);
         }
     }
 
     /// Keeps what others may want of a sequence that has ended, and of whose tokens the first
     /// `intact` are still those that were fed.
     pub fn retire(&self, sequence: &mut Sequence, intact: usize, cache: &mut Cache) {
-        let goes_on = sequence.writer().is_some_and(|it| it.awaits_choice());
-        let wanted = self.forks && goes_on || self.between_jobs && !self.recurrent;
-        if !wanted || self.recurrent && intact < sequence.held.fed {
-            return;
-        }
         let held = sequence.held.beginning(intact.min(sequence.held.fed));
-        let proven = if goes_on { held.fed } else { sequence.shared };
-        cache.keep(sequence.job, sequence.tokens(), &held, proven);
+        let by_owner = match &sequence.task {
+            Task::Write(writer) if writer.awaits_choice() => held.fed,
+            Task::Score(lane) if !self.recurrent => lane.context().min(held.fed),
+            _ => 0,
+        };
+        let possible = self.forks && (!self.recurrent || held.fed == sequence.held.fed);
+        if possible && (by_owner > 0 || self.between_jobs && !self.recurrent) {
+            let wanted = Wanted {
+                by_others: sequence.shared.min(held.fed),
+                by_owner,
+            };
+            cache.keep(sequence.job, sequence.tokens(), &held, wanted);
+        }
     }
 }

@@ -12,7 +12,7 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
         End::Whole | End::Thought if constraint.is_some() => FinishReason::ConstraintComplete,
         End::Whole | End::Thought => FinishReason::Stop,
         End::Length | End::Repetition => FinishReason::Length,
-        End::DeadEnd => FinishReason::DeadEnd,
+        End::Stuck => FinishReason::DeadEnd,
     });
     let tokens = outcome.tokens.len();
     let open = || {
@@ -22,7 +22,7 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
     let refuse = |kind, reason: String, remedy| Err(unfinished(kind, &reason, remedy, open()));
     match (end, constraint) {
         (End::Thought, _) => Ok(()),
-        (End::DeadEnd, _) => refuse(
+        (End::Stuck, _) => refuse(
             RefusalKind::ConstraintDeadEnd,
             format!("no token can follow the first {tokens}"),
             "a looser constraint, or another --seed with a --temperature above 0",

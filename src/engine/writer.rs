@@ -37,7 +37,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(job: Job, tokenizer: Arc<Tokenizer>) -> Self {
+    pub fn new(job: Job, tokenizer: Arc<Tokenizer>, masks_now: bool) -> Self {
         let output = Output::new(tokenizer, job.prompt, job.rules, job.max_tokens);
         let mut writer = Self {
             reply: Reply::new(job.id, job.stream, &job.stop, &output),
@@ -52,8 +52,8 @@ impl Writer {
             lessons: Vec::new(),
             events: Vec::new(),
         };
-        let next = writer.output.run_on(true);
-        writer.arrive(next, true);
+        let next = writer.output.run_on(masks_now);
+        writer.arrive(next, masks_now);
         writer
     }
 
@@ -104,11 +104,12 @@ impl Writer {
                 break;
             };
             let before = fork.length;
-            let next = self.output.take(token, Origin::Drafted, true)?;
+            let next = self.output.take(token, Origin::Drafted, true);
             let length = self.output.tokens().len();
-            // A guess that ends the output leaves nothing to read, and so saves nothing.
+            // A guess that ends the output leaves nothing to read, and so saves nothing. An error
+            // on a way that the model may never take is not the job's.
             match next {
-                Next::Draw(allowed) if spare.pays(reached, length - before, risk) => {
+                Ok(Next::Draw(allowed)) if spare.pays(reached, length - before, risk) => {
                     spare.load += length - before;
                     replayed = replayed.map(|tokens| tokens + length - before);
                     self.push_fork(allowed);
@@ -213,7 +214,7 @@ impl Writer {
     }
 
     fn leave_dead_ends(&mut self, mut next: Next, masks_now: bool) -> Result<Next> {
-        while matches!(next, Next::End(End::DeadEnd)) && self.output.retreat()? {
+        while matches!(next, Next::End(End::Stuck)) && self.output.retreat()? {
             let written = self.output.written().len();
             self.logprobs.retain(|entry| entry.step < written);
             next = self.output.run_on(masks_now)?;

@@ -191,3 +191,29 @@ fn a_choice_keeps_to_the_token_budget() {
         Some((RefusalKind::Truncated, None))
     );
 }
+
+#[test]
+fn a_batch_of_choices_reads_each_prompt_once() {
+    let spec = choice(["a", "b", "c", "d"]);
+    for device in [Fake::new, recurrent] {
+        for prefix_cache in [true, false] {
+            let jobs = (0..30).map(|id| Job {
+                id: id.into(),
+                prompt: [vec![97; 50], vec![id; 40]].concat(),
+                ..job(&spec, 9, None)
+            });
+            let settings = Settings {
+                prefix_cache,
+                ..Settings::default()
+            };
+            let log = run(device(), settings, jobs).log;
+            let shared = if prefix_cache { 50 } else { 30 * 50 };
+            assert!(
+                log.tokens() <= shared + 30 * (40 + 4 * 2),
+                "{}",
+                log.tokens()
+            );
+            assert!(log.pages < 40, "{}", log.pages);
+        }
+    }
+}
