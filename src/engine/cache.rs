@@ -139,16 +139,12 @@ impl Cache {
     pub fn fork(&mut self, source: Held, length: usize) -> Option<Held> {
         let mut held = self.share(&source);
         if self.is_recurrent() {
-            held.state = self.take_state();
-            match (source.state, held.state) {
-                (_, None) => self.release(&mut held),
-                // Taking a state may have evicted the source, and so returned the source itself.
-                (Some(from), Some(to)) if from != to => {
-                    self.transfers.push(Transfer::State { from, to });
-                }
-                _ => {}
-            }
-            held.state?;
+            let Some(to) = self.take_state() else {
+                self.release(&mut held);
+                return None;
+            };
+            held.state = Some(to);
+            (self.transfers).extend(source.state.map(|from| Transfer::State { from, to }));
         }
         self.own_last_page(&mut held);
         if !self.grow(&mut held, length) {
@@ -359,9 +355,18 @@ impl Cache {
         true
     }
 
+    /// Spares the prefix in use and what unfinished jobs need: a smaller batch costs less.
     fn evict_oldest(&mut self) -> bool {
-        let kept = self.kept.pop_front();
+        let mut older = self.kept.range(..self.kept.len().saturating_sub(1));
+        let index = older.position(|kept| kept.wanted.by_owner == 0);
+        let kept = index.and_then(|index| self.kept.remove(index));
         kept.map(|mut kept| self.release(&mut kept.held)).is_some()
+    }
+
+    pub fn evict_all(&mut self) {
+        while let Some(mut kept) = self.kept.pop_front() {
+            self.release(&mut kept.held);
+        }
     }
 }
 

@@ -6,6 +6,8 @@
 use memchr::memmem;
 use rustc_hash::FxHashMap;
 
+use super::draft::Lesson;
+use super::field;
 use super::output::Output;
 use crate::backend::Allowed;
 use crate::text::Tokenizer;
@@ -61,6 +63,10 @@ impl Transcript {
         }
     }
 
+    fn prompt(&self) -> &[u8] {
+        &self.bytes[self.prompt_start..self.output_start]
+    }
+
     fn source_at(&self, offset: usize) -> Source {
         match offset {
             _ if offset > self.output_start => Source::Output,
@@ -90,6 +96,8 @@ pub enum Evidence {
     },
     /// One of few allowed words, which the end of the prompt holds.
     Mention,
+    /// What the prompt has after the key of the value that starts here.
+    Field,
     /// The end of a value, where the text that it copies has punctuation.
     Closer { copy_allowed: bool },
 }
@@ -112,21 +120,22 @@ impl Evidence {
                 within_word,
                 ..
             } => {
-                let odds = [0.4, 0.6, 1.0, 1.8, 3.0, 6.0][match_size as usize]
-                    * if undisputed { 1.0 } else { 0.45 }
-                    * if within_word { 2.0 } else { 1.0 };
+                let odds = [0.7, 0.7, 0.9, 1.1, 1.6, 4.0][match_size as usize]
+                    * if undisputed { 1.0 } else { 0.3 }
+                    * if within_word { 6.0 } else { 1.0 };
                 odds / (1.0 + odds)
             }
-            Self::Mention => 0.7,
-            Self::Closer { copy_allowed: true } => 0.55,
+            Self::Mention => 0.65,
+            Self::Field => 0.7,
+            Self::Closer { copy_allowed: true } => 0.6,
             Self::Closer { .. } => 0.7,
         }
     }
 }
 
 impl Guess {
-    pub fn lesson(&self, drawn: &[u8]) -> super::draft::Lesson {
-        super::draft::Lesson {
+    pub fn lesson(&self, drawn: &[u8]) -> Lesson {
+        Lesson {
             evidence: self.evidence,
             right: self.bytes.starts_with(drawn),
         }
@@ -172,7 +181,16 @@ pub fn guesses(own: &Transcript, answers: &[u8], allowed: &Allowed, output: &Out
         Allowed::Few(ids) if !in_word => mention(own, ids, tokenizer),
         _ => None,
     };
-    [copy, closer, mention].into_iter().flatten().collect()
+    let field = field::value_in(own.prompt(), &own.bytes[own.output_start..])
+        .filter(|rest| !rest.is_empty() && may_start(rest, allowed, tokenizer))
+        .map(|rest| Guess {
+            bytes: rest[..rest.len().min(GUESS_BYTES)].to_vec(),
+            evidence: Evidence::Field,
+        });
+    [copy, closer, mention, field]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// The matches that go on with one word.
@@ -267,7 +285,7 @@ fn closer(allowed: &Allowed, tokenizer: &Tokenizer, copy_allowed: bool) -> Optio
 
 /// The allowed token that is the last word of the prompt, or the greater part of it.
 fn mention(own: &Transcript, ids: &[u32], tokenizer: &Tokenizer) -> Option<Guess> {
-    let prompt = &own.bytes[own.prompt_start..own.output_start];
+    let prompt = own.prompt();
     let recent = &prompt[prompt.len().saturating_sub(MENTION_BYTES)..];
     let options: Vec<&[u8]> = (ids.iter().map(|&id| tokenizer.token_bytes(id)))
         .filter(|option| option.len() >= 3)

@@ -7,6 +7,7 @@ mod cache;
 mod choice;
 mod device;
 mod draft;
+mod field;
 mod guess;
 mod job;
 mod logits;

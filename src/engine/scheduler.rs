@@ -155,11 +155,11 @@ impl Scheduler {
             return Admission::AfterLeader;
         };
         let length = sequence.tokens().len();
-        // A source's last page may be all that keeps a sequence from fitting.
-        let held = (self.cache.fork(source, length)).or_else(|| {
-            let alone = self.running.is_empty();
-            alone.then(|| self.cache.fork(Default::default(), length))?
-        });
+        let mut held = self.cache.fork(source, length);
+        if held.is_none() && self.running.is_empty() {
+            self.cache.evict_all();
+            held = self.cache.fork(Default::default(), length);
+        }
         let Some(held) = held else {
             return Admission::NoRoom;
         };
