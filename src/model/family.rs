@@ -1,7 +1,7 @@
 //! How each architecture departs from Llama.
 
 use crate::backend::program::Activation;
-use crate::weights::{Architecture, Header};
+use crate::weights::Architecture;
 
 #[derive(Clone, Copy)]
 pub struct Family {
@@ -31,9 +31,10 @@ const LLAMA: Family = Family {
 };
 
 impl Family {
-    pub fn of(header: &Header) -> Result<Self, String> {
+    /// `None` for the architectures that only candle has.
+    pub fn of(architecture: Architecture) -> Option<Self> {
         use Architecture::*;
-        let family = match header.architecture {
+        Some(match architecture {
             Llama => LLAMA,
             Qwen2 => Self {
                 attention_biases: true,
@@ -59,20 +60,7 @@ impl Family {
                 fused_projections: true,
                 ..LLAMA
             },
-            other => return Err(format!("the native engine lacks the {other} architecture")),
-        };
-        let delta_sizes = header
-            .delta_net
-            .iter()
-            .flat_map(|sizes| [sizes.key_size, sizes.value_size]);
-        match delta_sizes
-            .chain([header.head_size])
-            .find(|size| !size.is_multiple_of(16) || *size > 256)
-        {
-            Some(size) => Err(format!(
-                "the model's heads have size {size}, and the native engine needs a multiple of 16 up to 256"
-            )),
-            None => Ok(family),
-        }
+            Gemma2 | Glm4 | Olmo2 | Phi2 | Starcoder2 => return None,
+        })
     }
 }

@@ -13,12 +13,32 @@ use family::Family;
 
 /// Whether the `cpu`, `cuda` and `wgpu` paths can run this model, and if not, why.
 pub fn supports(header: &Header) -> Result<(), String> {
-    Family::of(header).map(drop)
+    native_family(header).map(drop)
 }
 
 /// The model as operations on its mapped weights. `context` is the most positions that a sequence
 /// will have: Phi-3 rotates differently past the length that it was first trained on.
 pub fn program(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
-    let family = Family::of(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
+    let family =
+        native_family(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
     Ok(transformer::build(header, family, tensors, context)?)
+}
+
+fn native_family(header: &Header) -> Result<Family, String> {
+    let architecture = header.architecture;
+    let family = Family::of(architecture)
+        .ok_or_else(|| format!("the native engine lacks the {architecture} architecture"))?;
+    let delta_sizes = header
+        .delta_net
+        .iter()
+        .flat_map(|sizes| [sizes.key_size, sizes.value_size]);
+    match delta_sizes
+        .chain([header.head_size])
+        .find(|size| !size.is_multiple_of(16) || *size > 256)
+    {
+        Some(size) => Err(format!(
+            "the model's heads have size {size}, and the native engine needs a multiple of 16 up to 256"
+        )),
+        None => Ok(family),
+    }
 }

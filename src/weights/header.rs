@@ -1,5 +1,7 @@
 //! A model's settings, whatever file they came from.
 
+use std::fmt;
+
 use super::{Architecture, BlockFormat};
 use crate::error::{ErrorKind, Result};
 
@@ -118,6 +120,16 @@ pub struct DeltaNetSizes {
     pub taps: usize,
     /// Whether value head `j` uses key head `j % key_heads`, as in GGUF.
     pub tiled_heads: bool,
+}
+
+impl fmt::Display for Quantizer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Awq => "AWQ",
+            Self::Gptq => "GPTQ",
+            Self::Mlx => "MLX",
+        })
+    }
 }
 
 impl Mixer {

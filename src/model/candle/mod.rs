@@ -1,8 +1,20 @@
-//! candle-transformers' models behind [`Backend`].
+//! candle's models behind [`Backend`], on its CPU or Metal device. All arithmetic is in f32.
 
-use crate::backend::Backend;
-use crate::error::Result;
-use crate::weights::{Checkpoint, Header};
+mod interpreter;
+mod stock;
+mod variables;
+
+use std::time::Instant;
+
+use candle_core::{DType, Tensor};
+
+use super::{Family, transformer};
+use crate::backend::{
+    Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Span, StateId, Step, Traits, Want, sampler,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::weights::{Checkpoint, Header, Mixer};
+use interpreter::Interpreter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -11,20 +23,259 @@ pub enum Device {
     Metal(usize),
 }
 
+/// A model with the cache of one sequence.
+trait Decoder: Send {
+    /// The logits after the last of `tokens`. At a `start` of 0 the cache is emptied first.
+    fn forward(
+        &mut self,
+        tokens: &[u32],
+        start: usize,
+        device: &candle_core::Device,
+    ) -> candle_core::Result<Tensor>;
+}
+
 /// Whether the `candle` and `metal` paths can run this model, and if not, why.
 pub fn supports(header: &Header) -> Result<(), String> {
-    match header.quantizer {
-        Some(quantizer) => Err(format!("candle does not read {quantizer:?} checkpoints")),
-        None => Ok(()),
+    if let Some(quantizer) = header.quantizer {
+        return Err(format!("candle does not read {quantizer} checkpoints"));
     }
+    if let Some(format) = header
+        .block_formats
+        .iter()
+        .find(|&&format| variables::block_type(format).is_none())
+    {
+        return Err(format!("candle does not read {} weights", format.name()));
+    }
+    match Family::of(header.architecture) {
+        _ if header.architecture.is_hybrid() => Err(format!(
+            "candle lacks the {} architecture",
+            header.architecture
+        )),
+        Some(_) => Ok(()),
+        None => stock::loader(header, max_context(header)).map(drop),
+    }
+}
+
+/// The most positions that these paths can give a sequence: the models that only
+/// candle-transformers has are right only while a sequence fits their sliding window.
+pub fn max_context(header: &Header) -> usize {
+    let window = shortest_window(header).filter(|_| Family::of(header.architecture).is_none());
+    header.context_length.min(window.unwrap_or(usize::MAX))
+}
+
+fn shortest_window(header: &Header) -> Option<usize> {
+    let window = |mixer: &Mixer| match *mixer {
+        Mixer::Attention { window } => window,
+        Mixer::DeltaNet => None,
+    };
+    header.layers.iter().filter_map(window).min()
 }
 
 /// `context` is the most positions that a sequence will have.
 pub fn load(
-    _checkpoint: &Checkpoint,
-    _device: Device,
-    _context: usize,
-    _threads: usize,
+    checkpoint: &Checkpoint,
+    device: Device,
+    context: usize,
+    threads: usize,
 ) -> Result<Box<dyn Backend>> {
-    todo!()
+    let header = &checkpoint.header;
+    supports(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
+    let context = context.min(max_context(header));
+    set_threads(threads);
+    let (name, device) = match device {
+        Device::Cpu => ("CPU (candle)".to_owned(), candle_core::Device::Cpu),
+        Device::Metal(index) => {
+            let opened = candle_core::Device::new_metal(index);
+            let unavailable = |error| {
+                ErrorKind::BackendUnavailable.because(format!(
+                    "cannot open Metal device {index}: {}",
+                    plain(error)
+                ))
+            };
+            (
+                format!("Metal device {index}"),
+                opened.map_err(unavailable)?,
+            )
+        }
+    };
+    let page_bytes = header.layers.len()
+        * 2
+        * header.kv_heads
+        * header.head_size
+        * PAGE_TOKENS
+        * size_of::<f32>();
+    let traits = Traits {
+        device: name,
+        is_gpu: !device.is_cpu(),
+        vocabulary: header.vocabulary,
+        forks: false,
+        page_bytes,
+        state_bytes: 0,
+        cache_bytes: page_bytes.saturating_mul(context.div_ceil(PAGE_TOKENS)),
+        free_tokens: 1,
+        saturating_tokens: 128,
+        max_step_tokens: 512,
+    };
+    let decoder = decoder(checkpoint, context, &device)?;
+    Ok(Box::new(Candle {
+        decoder,
+        device,
+        traits,
+        context,
+        length: 0,
+        logits: Vec::new(),
+        timings: None,
+    }))
+}
+
+/// candle-transformers' model where it computes this checkpoint exactly, else our own program.
+fn decoder(
+    checkpoint: &Checkpoint,
+    context: usize,
+    device: &candle_core::Device,
+) -> Result<Box<dyn Decoder>> {
+    let header = &checkpoint.header;
+    // Building the program also checks every tensor, which candle's loaders do not.
+    let family = Family::of(header.architecture);
+    let program = family
+        .map(|family| transformer::build(header, family, checkpoint, context))
+        .transpose()?;
+    let loaded = match (stock::loader(header, context), program) {
+        (Ok(load), None) => stock::load(load, checkpoint, context, device),
+        (Ok(load), Some(_)) if stock::reads_every_tensor(checkpoint) => {
+            stock::load(load, checkpoint, context, device)
+        }
+        (_, Some(program)) => Interpreter::new(program, device).map(|model| Box::new(model) as _),
+        (Err(reason), None) => return Err(ErrorKind::NotImplemented.because(reason)),
+    };
+    loaded.map_err(|error| {
+        ErrorKind::InvalidModelFile
+            .because(format!("candle cannot load the model: {}", plain(error)))
+    })
+}
+
+fn set_threads(threads: usize) {
+    if threads != candle_core::utils::get_num_threads() {
+        // SAFETY: candle sizes its pools from this variable alone. Rust's own readers take the
+        // same lock, and no C code that reads the environment runs while a model loads.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
+    }
+}
+
+/// candle's message without the backtrace that it adds under `RUST_BACKTRACE`.
+fn plain(error: candle_core::Error) -> String {
+    match error {
+        candle_core::Error::WithBacktrace { inner, .. } => plain(*inner),
+        error => error.to_string(),
+    }
+}
+
+struct Candle {
+    decoder: Box<dyn Decoder>,
+    device: candle_core::Device,
+    traits: Traits,
+    context: usize,
+    /// Positions in the decoder's cache.
+    length: usize,
+    /// One row for each read of the last step.
+    logits: Vec<Vec<f32>>,
+    timings: Option<Vec<OpTiming>>,
+}
+
+fn cannot_fork() -> Error {
+    ErrorKind::InferenceFailed.because("candle's models cannot fork or rewind a sequence")
+}
+
+impl Candle {
+    fn run(&mut self, span: &Span) -> Result<()> {
+        let (end, vocabulary) = (span.start + span.tokens.len(), self.traits.vocabulary);
+        if span.start != 0 && span.start != self.length {
+            return Err(cannot_fork());
+        }
+        if end > self.context {
+            return Err(ErrorKind::ContextExceeded.because(format!(
+                "the sequence has {end} tokens, and on this path the model holds {}",
+                self.context
+            )));
+        }
+        if let Some(token) = span
+            .tokens
+            .iter()
+            .find(|&&token| token as usize >= vocabulary)
+        {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "token id {token} is out of range: the model has {vocabulary}"
+            )));
+        }
+        self.length = span.start;
+        // A decoder gives only its last position's logits, so the span is cut after each read.
+        for read in &span.reads {
+            let logits = self.advance(&span.tokens[self.length - span.start..=*read])?;
+            self.logits.push(logits);
+        }
+        if self.length < end {
+            self.advance(&span.tokens[self.length - span.start..])?;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let logits = self.decoder.forward(tokens, self.length, &self.device);
+        self.length += tokens.len();
+        logits
+            .and_then(|logits| logits.flatten_all()?.to_dtype(DType::F32)?.to_vec1())
+            .map_err(|error| {
+                ErrorKind::InferenceFailed.because(format!("candle failed: {}", plain(error)))
+            })
+    }
+}
+
+impl Backend for Candle {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn forward(&mut self, step: &Step) -> Result<()> {
+        let began = Instant::now();
+        self.logits.clear();
+        step.spans.iter().try_for_each(|span| self.run(span))?;
+        if let Some(timings) = &mut self.timings {
+            // candle's models run whole, so their layers cannot be timed apart.
+            timings.push(OpTiming {
+                layer: None,
+                name: "model",
+                elapsed: began.elapsed(),
+                bytes: 0,
+                multiply_adds: 0,
+            });
+        }
+        Ok(())
+    }
+
+    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+        wants
+            .iter()
+            .zip(&self.logits)
+            .map(|(want, logits)| sampler::answer(want, logits))
+            .collect()
+    }
+
+    fn copy_page(&mut self, _from: PageId, _to: PageId, _tokens: usize) -> Result<()> {
+        Err(cannot_fork())
+    }
+
+    fn copy_state(&mut self, _from: StateId, _to: StateId) -> Result<()> {
+        Err(cannot_fork())
+    }
+
+    fn set_timing(&mut self, on: bool) {
+        self.timings = on.then(Vec::new);
+    }
+
+    fn take_timings(&mut self) -> Vec<OpTiming> {
+        self.timings
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
 }

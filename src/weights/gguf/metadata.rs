@@ -139,6 +139,11 @@ impl Metadata {
         })
     }
 
+    /// The whole file, for a library that reads GGUF itself.
+    pub fn file(&self) -> &[u8] {
+        &self.file
+    }
+
     pub fn contains(&self, key: &str) -> bool {
         self.entries.contains_key(key)
     }

@@ -1,0 +1,150 @@
+//! The tiny checkpoints and their reference logits, for any back end's tests.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use safetensors::SafeTensors;
+use tenon::backend::{Backend, PAGE_TOKENS, Pick, Program, Span, Step, Want};
+use tenon::error::Result;
+use tenon::weights::Checkpoint;
+use tenon::{model, source};
+
+/// The models of the native architectures; each is a folder and a GGUF.
+const NATIVE: [&str; 11] = [
+    "llama",
+    "llama3",
+    "mistral",
+    "qwen2",
+    "qwen2-yarn",
+    "qwen3",
+    "qwen3-moe",
+    "qwen35",
+    "qwen35-moe",
+    "gemma3",
+    "phi3",
+];
+
+pub fn native() -> impl Iterator<Item = String> {
+    NATIVE
+        .into_iter()
+        .flat_map(|name| [name.to_owned(), format!("{name}.gguf")])
+}
+
+/// Relative to the repository's root, where cargo runs tests, so a copied test binary works too.
+pub fn path(name: &str) -> PathBuf {
+    std::path::absolute(Path::new("tests/fixtures").join(name)).unwrap()
+}
+
+pub fn open_path(path: &Path) -> Result<Checkpoint> {
+    Checkpoint::open(&source::resolve(path.to_str().unwrap(), true, &mut |_| ())?)
+}
+
+pub fn open(name: &str) -> Checkpoint {
+    open_path(&path(name)).unwrap()
+}
+
+pub fn program_of(checkpoint: &Checkpoint) -> Result<Arc<Program>> {
+    model::program(
+        &checkpoint.header,
+        checkpoint,
+        checkpoint.header.context_length,
+    )
+    .map(Arc::new)
+}
+
+pub fn program(name: &str) -> Arc<Program> {
+    program_of(&open(name)).unwrap()
+}
+
+/// Runs one sequence from position 0, `chunk` tokens a step, and gives the logits at `positions`.
+pub fn logits(
+    backend: &mut dyn Backend,
+    tokens: &[u32],
+    positions: &[usize],
+    chunk: usize,
+) -> Vec<Vec<f32>> {
+    let mut rows = Vec::new();
+    for (start, tokens) in (0..).step_by(chunk).zip(tokens.chunks(chunk)) {
+        let end = start + tokens.len();
+        let reads: Vec<_> = (0..tokens.len())
+            .filter(|index| positions.contains(&(start + index)))
+            .collect();
+        let wants = vec![Want::Logits; reads.len()];
+        let pages = (0..end.div_ceil(PAGE_TOKENS) as u32).collect();
+        let span = Span {
+            tokens: tokens.to_vec(),
+            start,
+            pages,
+            state: 0,
+            reads,
+        };
+        backend.forward(&Step { spans: vec![span] }).unwrap();
+        for pick in backend.pick(&wants).unwrap() {
+            let Pick::Logits(row) = pick else {
+                panic!("asked for logits, got {pick:?}")
+            };
+            rows.push(row);
+        }
+    }
+    assert_eq!(rows.len(), positions.len());
+    rows
+}
+
+/// The 4-byte values of one tensor in a safetensors file.
+pub fn values<T: bytemuck::Pod>(file: &[u8], name: &str) -> Vec<T> {
+    bytemuck::pod_collect_to_vec(
+        SafeTensors::deserialize(file)
+            .unwrap()
+            .tensor(name)
+            .unwrap()
+            .data(),
+    )
+}
+
+/// What an outside library computed for one fixture.
+pub struct Reference {
+    pub tokens: Vec<u32>,
+    pub positions: Vec<usize>,
+    /// The rows of `positions`, one after the other.
+    pub logits: Vec<f32>,
+}
+
+impl Reference {
+    pub fn of(name: &str) -> Self {
+        let file = std::fs::read(path(&format!(
+            "logits/{}.safetensors",
+            name.trim_end_matches(".gguf")
+        )))
+        .unwrap();
+        let positions = values::<u32>(&file, "positions")
+            .into_iter()
+            .map(|position| position as usize);
+        Self {
+            tokens: values(&file, "tokens"),
+            positions: positions.collect(),
+            logits: values(&file, "logits"),
+        }
+    }
+
+    /// The largest difference of any logit, NaN if there is one.
+    pub fn error(&self, backend: &mut dyn Backend, chunk: usize) -> f32 {
+        let found = logits(backend, &self.tokens, &self.positions, chunk).concat();
+        assert_eq!(found.len(), self.logits.len());
+        let errors = found
+            .iter()
+            .zip(&self.logits)
+            .map(|(found, expected)| (found - expected).abs());
+        errors.max_by(f32::total_cmp).unwrap()
+    }
+}
+
+/// Holds a back end to transformers' logits: in one step, in uneven steps, and token by token.
+pub fn assert_matches_reference(name: &str, backend: &mut dyn Backend, tolerance: f32) {
+    let reference = Reference::of(name);
+    let errors = [reference.tokens.len(), 13, 1].map(|chunk| reference.error(backend, chunk));
+    eprintln!("{name}: logits differ by {errors:?}");
+    assert!(
+        errors.iter().all(|&error| error < tolerance),
+        "{name}: logits differ by {errors:?}"
+    );
+}

@@ -1,0 +1,336 @@
+//! The readers against outside writers, and against damaged files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tenon::error::{Error, ErrorKind, Result};
+use tenon::weights::{Format, gguf};
+
+use crate::fixtures;
+
+/// A fixture that a test may change.
+struct Copy {
+    _folder: TempDir,
+    model: PathBuf,
+}
+
+impl Copy {
+    fn of(name: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (original, model) = (fixtures::path(name), folder.path().join(name));
+        if original.is_dir() {
+            fs::create_dir(&model).unwrap();
+            for file in fs::read_dir(original).unwrap().map(Result::unwrap) {
+                fs::copy(file.path(), model.join(file.file_name())).unwrap();
+            }
+        } else {
+            fs::copy(original, &model).unwrap();
+        }
+        Self {
+            _folder: folder,
+            model,
+        }
+    }
+
+    fn weights(&self) -> PathBuf {
+        if self.model.is_dir() {
+            self.model.join("model.safetensors")
+        } else {
+            self.model.clone()
+        }
+    }
+
+    fn edit(self, change: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut bytes = fs::read(self.weights()).unwrap();
+        change(&mut bytes);
+        fs::write(self.weights(), bytes).unwrap();
+        self
+    }
+
+    /// Overwrites the weight file, `skip` bytes past the start of the first `marker`.
+    fn patch(self, marker: &str, skip: usize, new: &[u8]) -> Self {
+        self.edit(|bytes| {
+            let at = bytes
+                .windows(marker.len())
+                .position(|window| window == marker.as_bytes())
+                .unwrap();
+            bytes[at + skip..][..new.len()].copy_from_slice(new);
+        })
+    }
+
+    fn configure(self, changes: Value) -> Self {
+        let path = self.model.join("config.json");
+        let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        config
+            .as_object_mut()
+            .unwrap()
+            .extend(changes.as_object().unwrap().clone());
+        fs::write(path, config.to_string()).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn is_refused_with(self, words: &[&str]) {
+        let Error { kind, message, .. } = load(&self.model).unwrap_err();
+        assert_eq!(kind.exit_code(), 4, "{message}");
+        assert!(
+            words.iter().all(|word| message.contains(word)),
+            "{words:?} not in: {message}"
+        );
+    }
+}
+
+/// Everything short of running the model.
+fn load(model: &Path) -> Result<()> {
+    let program = fixtures::program_of(&fixtures::open_path(model)?)?;
+    let [rows, columns] = program.embedding.shape();
+    Ok(program
+        .embedding
+        .read_row(rows - 1, &mut vec![0.0; columns])?)
+}
+
+fn block_splits() -> [PathBuf; 2] {
+    [1, 2].map(|split| fixtures::path(&format!("blocks/blocks-0000{split}-of-00002.gguf")))
+}
+
+#[test]
+fn every_gguf_type_reads_as_the_gguf_package_reads_it() {
+    let (_, catalog) = gguf::open(&block_splits()).unwrap();
+    for format in Format::all()
+        .into_iter()
+        .filter(|format| matches!(format, Format::Float(_) | Format::Block(_)))
+    {
+        let weight = catalog.weight(&format.to_string(), &[2, 512]).unwrap();
+        let expected = catalog
+            .weight(&format!("{format}.values"), &[2, 512])
+            .unwrap();
+        assert_eq!(weight.format(), format);
+        assert!(weight.to_f32() == expected.to_f32(), "{format}");
+    }
+}
+
+#[test]
+fn a_missing_split_is_named() {
+    let error = gguf::open(&block_splits()[1..]).unwrap_err();
+    assert!(
+        error.message.contains("split 2 of 2, expected 1 of 1"),
+        "{error}"
+    );
+}
+
+#[test]
+fn unaligned_safetensors_data_gives_the_same_values() {
+    let shifted = Copy::of("llama").edit(|bytes| {
+        let length = u64::from_le_bytes(bytes[..8].try_into().unwrap());
+        bytes.insert(8 + length as usize, b' ');
+        bytes[..8].copy_from_slice(&(length + 1).to_le_bytes());
+    });
+    let program = fixtures::program_of(&fixtures::open_path(&shifted.model).unwrap()).unwrap();
+    assert_eq!(
+        program.head.to_f32(),
+        fixtures::program("llama").head.to_f32()
+    );
+}
+
+#[test]
+fn a_config_saved_on_windows_gives_the_same_header() {
+    let copy = Copy::of("llama");
+    let path = copy.model.join("config.json");
+    let text = format!(
+        "\u{feff}{}",
+        fs::read_to_string(&path).unwrap().replace('\n', "\r\n")
+    );
+    for bytes in [
+        text.clone().into_bytes(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(
+            fixtures::open_path(&copy.model).unwrap().header,
+            fixtures::open("llama").header
+        );
+    }
+}
+
+#[test]
+fn cut_off_and_foreign_files_are_named() {
+    for name in ["llama", "llama.gguf"] {
+        for length in [20, 1000, 100_000] {
+            Copy::of(name)
+                .edit(|bytes| bytes.truncate(length))
+                .is_refused_with(&["cut off"]);
+        }
+        Copy::of(name)
+            .edit(|bytes| _ = bytes.pop())
+            .is_refused_with(&["cut off"]);
+        Copy::of(name).edit(Vec::clear).is_refused_with(&["empty"]);
+        Copy::of(name)
+            .edit(|bytes| *bytes = b"<!DOCTYPE html>".to_vec())
+            .is_refused_with(&["DOCTYPE"]);
+        Copy::of(name)
+            .edit(|bytes| *bytes = b"version https://git-lfs".to_vec())
+            .is_refused_with(&["LFS"]);
+    }
+}
+
+#[test]
+fn absurd_sizes_are_refused() {
+    let huge = &(1u64 << 60).to_le_bytes();
+    let gguf = || Copy::of("llama.gguf");
+    gguf()
+        .patch("GGUF", 8, huge)
+        .is_refused_with(&["tensors", "limit"]);
+    gguf()
+        .patch("GGUF", 16, huge)
+        .is_refused_with(&["keys", "limit"]);
+    gguf()
+        .patch("GGUF", 24, huge)
+        .is_refused_with(&["name", "limit"]);
+    gguf()
+        .patch("tokenizer.ggml.tokens", 29, huge)
+        .is_refused_with(&["list", "limit"]);
+    gguf()
+        .patch("token_embd.weight", 21, huge)
+        .is_refused_with(&["tensor", "limit"]);
+    gguf()
+        .patch("llama.block_count", 21, &[255; 4])
+        .is_refused_with(&["layers", "4294967295"]);
+    Copy::of("llama")
+        .edit(|bytes| bytes[..8].copy_from_slice(huge))
+        .is_refused_with(&["header claims"]);
+    for key in [
+        "hidden_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "num_key_value_heads",
+        "head_dim",
+        "vocab_size",
+        "intermediate_size",
+    ] {
+        for size in [json!(0), json!(-1), json!(u64::MAX), json!("many")] {
+            Copy::of("llama")
+                .configure(json!({key: size}))
+                .is_refused_with(&[]);
+        }
+    }
+}
+
+#[test]
+fn missing_and_misshapen_tensors_are_named() {
+    Copy::of("llama.gguf")
+        .patch("blk.1.ffn_up", 0, b"x")
+        .is_refused_with(&["no tensor `blk.1.ffn_up.weight`"]);
+    Copy::of("qwen2.gguf")
+        .patch("blk.0.attn_k.bias", 0, b"x")
+        .is_refused_with(&["no tensor `blk.0.attn_k.bias`"]);
+    Copy::of("llama")
+        .configure(json!({"tie_word_embeddings": false}))
+        .is_refused_with(&["no tensor `lm_head.weight`"]);
+    let narrower = Copy::of("llama").configure(json!({"intermediate_size": 32}));
+    narrower.is_refused_with(&[
+        "`model.layers.0.mlp.gate_proj.weight` has shape [64, 64], expected [32, 64]",
+    ]);
+    let copy = Copy::of("llama");
+    fs::remove_file(copy.model.join("config.json")).unwrap();
+    assert_eq!(
+        load(&copy.model).unwrap_err().kind,
+        ErrorKind::MissingCompanionFile
+    );
+}
+
+#[test]
+fn unsupported_variants_are_refused_by_name() {
+    Copy::of("llama.gguf")
+        .patch("llama", 0, b"mamba")
+        .is_refused_with(&["unknown architecture \"mamba\""]);
+    Copy::of("llama.gguf")
+        .patch("token_embd.weight", 37, &[16])
+        .is_refused_with(&["token_embd.weight", "IQ2_XXS"]);
+    Copy::of("qwen2-yarn.gguf")
+        .patch("yarn", 0, b"wool")
+        .is_refused_with(&["rope.scaling.type", "wool"]);
+    let packed = |settings| json!({"quantization_config": settings});
+    for (changes, name) in [
+        (json!({"model_type": "mamba"}), "mamba"),
+        (json!({"hidden_act": "relu"}), "relu"),
+        (json!({"mlp_bias": true}), "mlp_bias"),
+        (
+            json!({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}),
+            "dynamic",
+        ),
+        (
+            packed(json!({"quant_method": "gptq", "checkpoint_format": "marlin"})),
+            "marlin",
+        ),
+        (packed(json!({"quant_method": "gptq", "bits": 3})), "4 or 8"),
+        (
+            packed(json!({"quant_method": "awq", "version": "GEMV"})),
+            "gemv",
+        ),
+        (
+            packed(json!({"quant_method": "bitsandbytes"})),
+            "bitsandbytes",
+        ),
+        (
+            json!({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}}),
+            "mxfp4",
+        ),
+        (
+            json!({"quantization": {"bits": 4, "group_size": 32, "lm_head": {"mode": "nvfp4"}}}),
+            "nvfp4",
+        ),
+    ] {
+        Copy::of("llama")
+            .configure(changes)
+            .is_refused_with(&[name]);
+    }
+}
+
+/// `TENON_FUZZ_CASES` lengthens the run.
+#[test]
+fn corrupted_headers_load_or_fail_with_a_typed_error() {
+    let cases = std::env::var("TENON_FUZZ_CASES").map_or(150, |cases| cases.parse().unwrap());
+    let mut generator = StdRng::seed_from_u64(9);
+    for (name, file) in [
+        ("qwen35-moe.gguf", ""),
+        ("phi3.gguf", ""),
+        ("qwen35-moe", "config.json"),
+        ("llama3", "config.json"),
+        ("qwen3-moe", "model.safetensors"),
+    ] {
+        let copy = Copy::of(name);
+        let path = if file.is_empty() {
+            copy.weights()
+        } else {
+            copy.model.join(file)
+        };
+        let original = fs::read(&path).unwrap();
+        let mut refused = 0;
+        for _ in 0..cases {
+            let mut bytes = original.clone();
+            for _ in 0..generator.random_range(1..4) {
+                let reach = [1500, 12_000][generator.random_range(0..2)].min(bytes.len());
+                let byte = &mut bytes[generator.random_range(0..reach)];
+                // A changed digit keeps JSON well-formed, and so reaches the checks behind the parser.
+                *byte = if byte.is_ascii_digit() {
+                    generator.random_range(b'0'..=b'9')
+                } else {
+                    [0, 1, 255, b' ', generator.random()][generator.random_range(0..5)]
+                };
+            }
+            fs::write(&path, bytes).unwrap();
+            if let Err(error) = load(&copy.model) {
+                assert!(error.kind.is_refusal(), "{name}: {error}");
+                refused += 1;
+            }
+        }
+        assert!(
+            0 < refused && refused < cases,
+            "{name}: {refused} of {cases} refused"
+        );
+    }
+}
