@@ -24,7 +24,7 @@ impl Path {
     }
 
     /// Whether it runs candle's models, whose one sequence can only grow.
-    fn is_candle(self) -> bool {
+    pub fn is_candle(self) -> bool {
         matches!(self, Self::Candle | Self::Metal)
     }
 

@@ -6,6 +6,7 @@ mod completions;
 pub mod console;
 pub mod constraint_flags;
 pub mod input;
+mod inspect;
 pub mod load;
 mod pull;
 mod run;
@@ -38,6 +39,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Compile a constraint with no model, and test texts against it
     Check(check::Args),
+    /// Describe a model: architecture, sizes, weight types, end tokens, template
+    Inspect(inspect::Args),
 
     /// Turn the text on stdin into a JSON array of token ids
     Tokenize(tokenize::Args),
@@ -57,6 +60,7 @@ pub fn main() -> ExitCode {
     console::set_quiet(cli.quiet);
     let result = match cli.command {
         Command::Check(args) => check::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Run(args) => run::run(*args),
         Command::Tokenize(args) => tokenize::run(args),

@@ -110,12 +110,19 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn of(name: &str) -> Self {
-        let file = std::fs::read(path(&format!(
-            "logits/{}.safetensors",
-            name.trim_end_matches(".gguf")
-        )))
-        .unwrap();
+    /// It lies in `logits`, beside the model.
+    pub fn file(model: &Path) -> Vec<u8> {
+        let folder = model.with_file_name("logits");
+        std::fs::read(
+            folder
+                .join(model.file_stem().unwrap())
+                .with_extension("safetensors"),
+        )
+        .unwrap()
+    }
+
+    pub fn of(model: &Path) -> Self {
+        let file = Self::file(model);
         let positions = values::<u32>(&file, "positions")
             .into_iter()
             .map(|position| position as usize);
@@ -140,7 +147,7 @@ impl Reference {
 
 /// Holds a back end to transformers' logits: in one step, in uneven steps, and token by token.
 pub fn assert_matches_reference(name: &str, backend: &mut dyn Backend, tolerance: f32) {
-    let reference = Reference::of(name);
+    let reference = Reference::of(&path(name));
     let errors = [reference.tokens.len(), 13, 1].map(|chunk| reference.error(backend, chunk));
     eprintln!("{name}: logits differ by {errors:?}");
     assert!(

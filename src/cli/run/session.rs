@@ -50,11 +50,17 @@ impl<'a> Session<'a> {
         };
         let model = load::Model::read(files)?;
         let plan = dispatch::dispatch(Features::BUILT, request.wish, &model.obstacles(), &needs)?;
-        let trained = model.checkpoint.header.context_length;
-        let context = request.context.unwrap_or(trained);
-        if context > trained {
+        let header = &model.checkpoint.header;
+        let longest = if plan.path.is_candle() {
+            crate::model::candle::max_context(header)
+        } else {
+            header.context_length
+        };
+        let context = request.context.unwrap_or(longest);
+        if context > longest {
             Err(ErrorKind::InvalidInput.because(format!(
-                "--context {context} is past the model's own, {trained}"
+                "--context {context} is past the model's own on the {} path, {longest}",
+                plan.path
             )))?;
         }
         if request.revalidate && !plan.gpu_attempted() {

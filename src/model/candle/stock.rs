@@ -6,8 +6,7 @@ use candle_core::quantized::gguf_file::{Content, Value};
 use candle_core::{DType, Device, Error, Result, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::{
-    gemma2, glm4_new, llama, olmo2, phi, quantized_llama, quantized_qwen2, quantized_qwen3, qwen2,
-    qwen3, starcoder2,
+    gemma2, glm4_new, llama, olmo2, phi, quantized_llama, quantized_qwen2, qwen2, qwen3, starcoder2,
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -62,11 +61,7 @@ pub fn loader(header: &Header, context: usize) -> std::result::Result<Loader, St
                 content, file, device,
             ))
         }),
-        (Qwen3, Gguf) => Loader::Gguf(|content, file, device| {
-            boxed(quantized_qwen3::ModelWeights::from_gguf(
-                content, file, device,
-            ))
-        }),
+        // quantized_qwen3 is left out: when several tokens follow a single one, they miss its key.
         (_, Gguf) => {
             return Err(format!(
                 "candle runs {architecture} from a Hugging Face folder, not from GGUF"
@@ -144,14 +139,12 @@ pub fn load(loader: Loader, checkpoint: &Checkpoint, context: usize, device: &De
         (Loader::Gguf(load), Description::Gguf(metadata)) => {
             let mut file = Cursor::new(metadata.file());
             let mut content = Content::read(&mut file)?;
-            // candle tabulates RoPE for the whole context, in f16 unless told otherwise.
+            // candle tabulates RoPE for the whole context.
             content.metadata.insert(
                 format!("{}.context_length", header.architecture),
                 Value::U32(context as u32),
             );
-            content
-                .metadata
-                .insert("general.dtype".to_owned(), Value::U32(0));
+
             load(content, &mut file, device)
         }
         _ => unreachable!("the loader was chosen by container"),
@@ -250,8 +243,7 @@ decoders!(
     olmo2::Model,
     starcoder2::Model,
     quantized_llama::ModelWeights,
-    quantized_qwen2::ModelWeights,
-    quantized_qwen3::ModelWeights
+    quantized_qwen2::ModelWeights
 );
 
 impl Decoder for phi::Model {
