@@ -15,6 +15,8 @@ mod prompt;
 mod rules;
 mod schema;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod think;
 mod vocabulary;
 

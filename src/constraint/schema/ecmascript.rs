@@ -40,6 +40,21 @@ impl Part {
         })
     }
 
+    /// What it matches away from both ends of the string. `None` if it has a lookahead.
+    pub fn in_the_middle(&self) -> Option<Self> {
+        let all = |parts: &[Self]| parts.iter().map(Self::in_the_middle).collect::<Option<_>>();
+        Some(match self {
+            Self::Class(_) => self.clone(),
+            Self::Sequence(parts) => Self::Sequence(all(parts)?),
+            Self::Either(parts) => Self::Either(all(parts)?),
+            Self::Repeat(part, min, max) => {
+                Self::Repeat(Box::new(part.in_the_middle()?), *min, *max)
+            }
+            Self::Start | Self::End => Self::Class(ClassUnicode::empty()),
+            Self::Ahead { .. } => return None,
+        })
+    }
+
     pub fn can_be_empty(&self) -> bool {
         match self {
             Self::Class(_) => false,

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::decimal::Decimal;
 use super::node::*;
-use super::numbers::Numbers;
 use super::rewrite::{MAX_SPLIT, Rewriter};
 use super::shape::*;
 use crate::error::Result;
@@ -114,7 +113,7 @@ impl Rewriter<'_> {
             (Keyword::Minimum(bound), Form::Number(numbers)) => numbers.lower(flipped(bound)),
             (Keyword::Maximum(bound), Form::Number(numbers)) => numbers.raise(flipped(bound)),
             (Keyword::MultipleOf(step), Form::Number(numbers)) => {
-                if !Numbers::can_spell_step(step) {
+                if !numbers.can_take_step(step) {
                     return Ok(None);
                 }
                 numbers.steps.push((step.clone(), false));

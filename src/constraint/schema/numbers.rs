@@ -12,7 +12,7 @@ const DIGITS: usize = 20;
 /// Digits that survive a trip through a double.
 const SAFE_DIGITS: usize = 15;
 /// The automaton of a step has a state for each remainder at each digit.
-const MAX_STEP_UNITS: u64 = 10_000;
+const MAX_REMAINDERS: u64 = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Numbers {
@@ -40,10 +40,14 @@ impl Numbers {
         }
     }
 
-    pub fn can_spell_step(step: &Decimal) -> bool {
-        step.scaled().is_some_and(|(units, places)| {
-            units == 1 || (units <= MAX_STEP_UNITS && places <= 8) || power_of_ten(units).is_some()
-        })
+    pub fn can_take_step(&self, step: &Decimal) -> bool {
+        let remainders = |step: &Decimal| match step.scaled() {
+            Some((units, _)) if power_of_ten(units).is_some() => 1,
+            Some((units, ..=4)) => units,
+            _ => u64::MAX,
+        };
+        let steps = self.steps.iter().map(|(step, _)| step).chain([step]);
+        steps.map(remainders).fold(1, u64::saturating_mul) <= MAX_REMAINDERS
     }
 
     /// Whether it surely has members.

@@ -13,7 +13,7 @@ use crate::constraint::language::{anything, some_text};
 use crate::error::Result;
 
 /// Alternatives with assertions each take a copy of what follows them.
-const MAX_COPIED_PARTS: usize = 20_000;
+const MAX_COPIED_PARTS: usize = 50_000;
 
 pub struct Pattern {
     pub language: Ast,
@@ -96,11 +96,14 @@ impl Rest {
         }
     }
 
-    fn size(&self) -> usize {
+    fn charge(&self, copies: usize, budget: &mut usize) -> Result<(), Fault> {
         fn size(ast: &Ast) -> usize {
             1 + ast.get_args().iter().map(size).sum::<usize>()
         }
-        size(&self.later) + self.at_start.as_ref().map_or(0, size)
+        let size = size(&self.later) + self.at_start.as_ref().map_or(0, size);
+        let left = budget.checked_sub(size * copies);
+        *budget = left.ok_or(Fault::Unsupported("too many anchors or lookaheads"))?;
+        Ok(())
     }
 }
 
@@ -121,6 +124,9 @@ fn then(first: Ast, second: Ast) -> Ast {
 
 fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Fault> {
     if let Some(plain) = part.plain() {
+        if rest.at_start.is_some() {
+            rest.charge(1, budget)?;
+        }
         let at_start = rest.at_start.filter(|_| part.can_be_empty());
         let at_start = at_start.map(|at_start| {
             let taken = Ast::And(vec![plain.clone(), some_text()]);
@@ -129,11 +135,6 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
         let later = then(plain, rest.later);
         return Ok(Rest { at_start, later });
     }
-    let mut copy = |rest: &Rest, times: usize| {
-        let left = budget.checked_sub(rest.size() * times);
-        *budget = left.ok_or(Fault::Unsupported("too many anchors or lookaheads"))?;
-        Ok(())
-    };
     match part {
         Part::Start => Ok(Rest {
             at_start: Some(rest.into_start()),
@@ -147,7 +148,7 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
             Ok(Rest::combine(vec![rest], end))
         }
         Part::Ahead { wanted, part } => {
-            copy(&rest, 1)?;
+            rest.charge(1, budget)?;
             let mut ahead = followed_by(part, Rest::anywhere(anything()), budget)?;
             if !wanted {
                 ahead = Rest::combine(vec![ahead], |found| Ast::Not(Box::new(Ast::Or(found))));
@@ -158,14 +159,27 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
             (parts.iter().rev()).try_fold(rest, |rest, part| followed_by(part, rest, budget))
         }
         Part::Either(parts) => {
-            copy(&rest, parts.len())?;
+            rest.charge(parts.len(), budget)?;
             let options = (parts.iter()).map(|part| followed_by(part, rest.clone(), budget));
             Ok(Rest::combine(options.collect::<Result<_, _>>()?, either))
         }
         Part::Repeat(part, min, u32::MAX) => {
-            let unrepeatable = Fault::Unsupported("an anchor or lookahead under `*` or `+`");
-            let mut rest = guarded_run(part, rest, budget)?.ok_or(unrepeatable)?;
+            let mut rest = match part.in_the_middle() {
+                // Only the first and the last of the rounds that take any text can touch an end.
+                Some(middle) => {
+                    let edge = Part::Repeat(part.clone(), 0, 1);
+                    let middle = Part::Repeat(Box::new(middle), 0, u32::MAX);
+                    followed_by(
+                        &Part::Sequence(vec![edge.clone(), middle, edge]),
+                        rest,
+                        budget,
+                    )?
+                }
+                None => guarded_run(part, rest, budget)?
+                    .ok_or(Fault::Unsupported("a lookahead under `*` or `+`"))?,
+            };
             for _ in 0..*min {
+                rest.charge(1, budget)?;
                 rest = followed_by(part, rest, budget)?;
             }
             Ok(rest)
@@ -173,8 +187,7 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
         Part::Repeat(part, min, max) => {
             let mut tail = rest.clone();
             for index in (0..*max).rev() {
-                let left = budget.checked_sub(tail.size());
-                *budget = left.ok_or(Fault::Unsupported("too many anchors or lookaheads"))?;
+                tail.charge(1, budget)?;
                 tail = followed_by(part, tail, budget)?;
                 if index >= *min {
                     tail = Rest::combine(vec![tail, rest.clone()], either);

@@ -147,7 +147,7 @@ impl<'a> Reader<'a> {
         }))
     }
 
-    /// In the order written, which decides the order of keys; conditions come last.
+    /// In the order written, which decides the order of keys; alternatives and conditions come last.
     fn keywords(&mut self, value: &'a Value, scope: &Scope<'a>) -> Result<Vec<Keyword>> {
         let fields = match value {
             Value::Bool(true) => return Ok(Vec::new()),
@@ -164,8 +164,8 @@ impl<'a> Reader<'a> {
         }
         keywords.sort_by_key(|keyword| match keyword {
             Keyword::Type(_) | Keyword::Values(..) => 0,
-            Keyword::Not(_) | Keyword::If(_) => 2,
-            Keyword::Unevaluated(..) => 3,
+            Keyword::AnyOf(_) | Keyword::OneOf(_) => 2,
+            Keyword::Not(_) | Keyword::If(_) => 3,
             _ => 1,
         });
         Ok(keywords)

@@ -248,7 +248,7 @@ impl<'a> Rewriter<'a> {
             (Keyword::Minimum(bound), Form::Number(numbers)) => numbers.raise(bound.clone()),
             (Keyword::Maximum(bound), Form::Number(numbers)) => numbers.lower(bound.clone()),
             (Keyword::MultipleOf(step), Form::Number(numbers)) => {
-                exact = Numbers::can_spell_step(step);
+                exact = numbers.can_take_step(step);
                 numbers.steps.extend(exact.then(|| (step.clone(), true)));
             }
             (&Keyword::Pattern(pattern), Form::String(strings)) => {
@@ -288,13 +288,7 @@ impl<'a> Rewriter<'a> {
                 objects.speaks_of_others = true;
             }
             (&Keyword::Unevaluated(Kind::Object, rest), Form::Object(objects)) => {
-                // Keys that no other keyword has spoken of can only be left over.
-                if !objects.speaks_of_others {
-                    (objects.others.iter_mut()).for_each(|(_, goal)| {
-                        *goal = self.narrow(*goal, (rest, true));
-                    });
-                }
-                objects.speaks_of_others = true;
+                objects.speaks_of_others |= self.narrow(ANYTHING, (rest, true)) != NOTHING;
                 exact = false;
             }
             (Keyword::Unevaluated(Kind::Array, _), Form::Array(_)) => exact = false,

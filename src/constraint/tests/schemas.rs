@@ -1,0 +1,336 @@
+use serde_json::json;
+
+use super::*;
+use crate::constraint::analyze;
+use crate::error::RefusalKind::{self, SchemaInvalid, SchemaUnsupported};
+
+fn output(source: Value, wish: &str) -> String {
+    let constraint = compiler().compile(&schema(source)).unwrap();
+    let text = stubborn(&mut *constraint.start(), wish).unwrap();
+    constraint.verdict(&text).unwrap();
+    text
+}
+
+#[test]
+fn there_is_one_layout_with_keys_in_the_order_of_properties() {
+    let properties = json!({"why": {}, "2": {}, "10": {}});
+    assert_language(
+        schema(json!({"properties": properties, "required": ["10", "why"]})),
+        &[
+            r#"{"why": [1, {"a": null}], "10": "é"}"#,
+            r#"{"why": 1, "2": 2, "10": 3, "x": 4}"#,
+        ],
+        &[
+            r#"{"10": 1, "why": 1}"#,
+            r#"{"why":1, "10": 1}"#,
+            "{\"why\": 1,\n\"10\": 1}",
+            " 1",
+            "1 ",
+        ],
+    );
+}
+
+#[test]
+fn no_key_is_invented_unless_the_schema_speaks_of_others() {
+    let wish = r#"{"a": 1, "b": 2}"#;
+    let mut source = json!({"type": "object", "properties": {"a": {"const": 1}}});
+    assert_eq!(output(source.clone(), wish), r#"{"a": 1}"#);
+    source["additionalProperties"] = json!(true);
+    assert_eq!(output(source, wish), wish);
+}
+
+#[test]
+fn a_key_cannot_come_twice_in_any_spelling() {
+    assert_language(
+        schema(json!({"properties": {"a": {"type": "null"}}})),
+        &[r#"{"b": {"b": 1}, "c": 1}"#],
+        &[
+            r#"{"b": 1, "b": 1}"#,
+            r#"{"\u0061": 1}"#,
+            r#"{"\n": 1, "\u000a": 1}"#,
+        ],
+    );
+}
+
+#[test]
+fn number_bounds_hold_exactly_and_after_rounding() {
+    assert_language(
+        schema(json!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.5})),
+        &["0.01", "0.4999"],
+        &[
+            "0",
+            "0.0",
+            "-0",
+            "0.5",
+            "0.50",
+            "1e-99",
+            "0.49999999999999999999",
+        ],
+    );
+    let negative = json!({"minimum": -0.75, "maximum": -0.25});
+    assert_language(
+        schema(negative),
+        &["-0.75", "-0.3"],
+        &["-0.2", "-0.751", "0.5", "-0"],
+    );
+    let old = json!({"type": "integer", "minimum": 9007199254740992u64, "exclusiveMinimum": true});
+    assert_language(schema(old), &["9007199254740993"], &["9007199254740992"]);
+    assert_language(
+        schema(json!({"multipleOf": 0.01})),
+        &["19.99", "3"],
+        &["0.001"],
+    );
+    assert_language(
+        schema(json!({"multipleOf": 86400})),
+        &["172800"],
+        &["86401"],
+    );
+    assert_language(schema(json!({})), &[&"9".repeat(20)], &[&"9".repeat(21)]);
+}
+
+#[test]
+fn dates_are_real_days_and_unknown_formats_are_notes() {
+    assert_language(
+        schema(json!({"format": "date"})),
+        &["\"2024-02-29\"", "\"2000-02-29\"", "\"2031-12-31\""],
+        &[
+            "\"2031-02-29\"",
+            "\"1900-02-29\"",
+            "\"2031-04-31\"",
+            "\"0000-01-01\"",
+        ],
+    );
+    let moment = schema(json!({"format": "date-time"}));
+    assert_language(
+        moment,
+        &["\"2024-02-29T10:00:00Z\""],
+        &["\"2023-02-29T10:00:00Z\""],
+    );
+    assert_language(
+        schema(json!({"format": "colour"})),
+        &["\"anything\""],
+        &["\""],
+    );
+}
+
+#[test]
+fn lookaheads_are_enforced() {
+    let version = json!({"pattern": r"^(?!0)(?!.*\.\.)[0-9.]{3,6}$"});
+    assert_language(
+        schema(version),
+        &["\"1.0.7\""],
+        &["\"0.7\"", "\"1..7\"", "\"17\""],
+    );
+    let guarded = json!({"pattern": "^((?!ab).)*$"});
+    assert_language(schema(guarded), &["\"ba\""], &["\"cab\""]);
+}
+
+#[test]
+fn envelopes_are_unwrapped() {
+    let inner = json!({"const": "glad"});
+    let named = json!({"name": "mood", "strict": true, "schema": inner});
+    let format = json!({"type": "json_schema", "json_schema": named});
+    let tool = json!({"type": "function", "function": {"name": "f", "parameters": inner}});
+    let others = [
+        json!({"response_format": format}),
+        json!([tool]),
+        json!({"name": "f", "input_schema": inner}),
+    ];
+    for envelope in [named, format, tool].into_iter().chain(others) {
+        assert_eq!(output(envelope, "1"), "\"glad\"");
+    }
+    assert_language(schema(json!({"type": "json_object"})), &["{}"], &["1"]);
+    assert_language(
+        schema(json!({"type": "null", "schema": inner})),
+        &["null"],
+        &["\"glad\""],
+    );
+}
+
+#[test]
+fn refusals_name_the_keyword() {
+    let member =
+        |schema| json!({"type": "object", "properties": {"a/b": schema}, "required": ["a/b"]});
+    let cases: [(_, RefusalKind, _); 10] = [
+        (json!({"$ref": "#/$defs/gone"}), SchemaInvalid, "/$ref"),
+        (json!({"$ref": "other.json"}), SchemaUnsupported, "/$ref"),
+        (
+            json!({"$ref": "https://example.invalid/a.json"}),
+            SchemaUnsupported,
+            "/$ref",
+        ),
+        (
+            json!({"pattern": "^(PC[0-9{3}$"}),
+            SchemaInvalid,
+            "/pattern",
+        ),
+        (json!({"pattern": r"(a)\1"}), SchemaUnsupported, "/pattern"),
+        (
+            json!({"$dynamicRef": "#"}),
+            SchemaUnsupported,
+            "/$dynamicRef",
+        ),
+        (json!({"type": "text"}), SchemaInvalid, "/type"),
+        (
+            json!({"type": "integer", "minimum": 1.2, "maximum": 1.8}),
+            SchemaInvalid,
+            "",
+        ),
+        (
+            json!({"type": "string", "pattern": "^a{3}$", "maxLength": 2}),
+            SchemaInvalid,
+            "",
+        ),
+        (
+            json!({"oneOf": [{"type": "null"}, {"const": null}]}),
+            SchemaInvalid,
+            "",
+        ),
+    ];
+    for (inner, kind, keyword) in cases {
+        let refusal = refusal(schema(member(inner)));
+        let pointer = format!("/properties/a~1b{keyword}");
+        assert_eq!(
+            (refusal.kind, refusal.pointer),
+            (kind, Some(pointer)),
+            "{}",
+            refusal.message
+        );
+    }
+    let too_few =
+        json!({"type": "array", "items": {"type": "boolean"}, "minItems": 3, "uniqueItems": true});
+    for source in [
+        member(json!({"$ref": "#"})),
+        json!({"anyOf": [{"$ref": "#"}]}),
+        too_few,
+        json!(false),
+    ] {
+        assert_eq!(refusal(schema(source)).kind, SchemaInvalid);
+    }
+}
+
+#[test]
+fn recursion_with_no_way_out_is_pruned_where_it_is_optional() {
+    let endless = json!({"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/endless"}});
+    let source = json!({"$defs": {"endless": endless}, "type": "object", "properties": {"a": {"$ref": "#/$defs/endless"}}});
+    assert_eq!(output(source, r#"{"a": [[["#), "{}");
+}
+
+#[test]
+fn files_beside_the_schema_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("in")).unwrap();
+    let write = |name, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    write(
+        "in/near by.json",
+        "\u{feff}{\"$defs\": {\"id\": {\"$ref\": \"../up.json\"}}}",
+    );
+    write("up.json", r#"{"const": 7}"#);
+    let source = json!({"$ref": "near%20by.json#/$defs/id"});
+    let with_id = json!({"$id": "https://example.invalid/a/b.json", "$ref": "up.json"});
+    for (schema, place) in [(source, "in"), (with_id, "")] {
+        let folder = Some(folder.path().join(place));
+        let constraint = compiler()
+            .compile(&Spec::JsonSchema { schema, folder })
+            .unwrap();
+        assert_eq!(stubborn(&mut *constraint.start(), "1").unwrap(), "7");
+        assert!(constraint.verdict("7").is_ok() && constraint.verdict("1").is_err());
+    }
+}
+
+#[test]
+fn only_what_no_grammar_holds_needs_a_rewind() {
+    let rewinds = |source| analyze(&schema(source)).unwrap().rewind.is_some();
+    assert!(rewinds(json!({"uniqueItems": true})));
+    assert!(rewinds(json!({"propertyNames": {"enum": ["a", "b"]}})));
+    assert!(!rewinds(
+        json!({"additionalProperties": {"type": "string"}})
+    ));
+    assert!(!rewinds(
+        json!({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]})
+    ));
+    let closed_set = |source| analyze(&schema(source)).unwrap().closed_set;
+    assert_eq!(
+        closed_set(json!({"enum": ["a", 1]})).unwrap(),
+        ["\"a\"", "1"]
+    );
+    assert_eq!(closed_set(json!({"type": "string"})), None);
+}
+
+#[test]
+fn large_counts_compile_and_hold() {
+    let items = json!({"type": "string", "minLength": 50, "maxLength": 100_000});
+    analyze(&schema(
+        json!({"items": items, "minItems": 40, "maxItems": 5_000_000}),
+    ))
+    .unwrap();
+    let checker = Checker::new(&schema(json!({"minItems": 5, "maxItems": 26}))).unwrap();
+    for count in 0..30 {
+        let text = format!("[{}]", vec!["0"; count].join(", "));
+        assert_eq!(allows(&checker, &text), (5..=26).contains(&count));
+    }
+}
+
+#[test]
+fn a_schema_that_doubles_at_each_reference_is_refused() {
+    let to = |level: usize| json!({"$ref": format!("#/$defs/{level}")});
+    let levels = (0..40).map(|level| {
+        (
+            level.to_string(),
+            json!({"anyOf": [to(level + 1), to(level + 1)]}),
+        )
+    });
+    let definitions = Value::from_iter(levels.chain([("40".to_owned(), json!({}))]));
+    let refusal = refusal(schema(json!({"$defs": definitions, "allOf": [to(0)]})));
+    assert!(refusal.message.contains("past the limit"));
+}
+
+#[test]
+fn open_and_clipped_values_are_named() {
+    let item = json!({"properties": {"short": {"maxLength": 2}, "code": {"minLength": 2, "maxLength": 2}}});
+    let constraint = compiler().compile(&schema(json!({"items": item}))).unwrap();
+    let verdict = constraint.verdict(r#"[{"short": "a"}, {"short": "éé", "code": "ab"}]"#);
+    assert_eq!(verdict.unwrap().clipped, ["/1/short"]);
+    for (text, tail, pointer, bounded) in [
+        (r#"[{}, {"short": "a"#, 0, "/1/short", true),
+        (r#"[{}, {"short": "a"#, 15, "", false),
+        (r#"[1, {"a/b": ["x\"]", "y"#, 0, "/1/a~1b/1", false),
+    ] {
+        let open = constraint.open_value_around(text, tail);
+        assert_eq!(
+            (open.pointer.unwrap().as_str(), open.bounded),
+            (pointer, bounded)
+        );
+    }
+}
+
+#[test]
+fn the_prompt_sketches_the_schema_and_can_be_shortened() {
+    let properties = json!({
+        "age": {"type": "integer", "minimum": 0, "description": "In years"},
+        "tags": {"type": "array", "items": {"$ref": "#/$defs/tag"}},
+    });
+    let source = json!({"properties": properties, "required": ["age"], "$defs": {"tag": {"enum": ["a", null]}}});
+    let prompts = schema(source).prompts();
+    let forms = Vec::from_iter(prompts.iter().map(|prompt| prompt.lines().last().unwrap()));
+    assert_eq!(
+        forms,
+        [
+            r#"{"age": integer (In years; minimum 0), "tags"?: ["a" | null, ...]}"#,
+            r#"{"age": integer, "tags"?: ["a" | null, ...]}"#,
+            r#"{"age": integer, "tags"?: array}"#,
+        ]
+    );
+}
+
+#[test]
+fn choices_are_checked() {
+    let choice = |options: &[&str]| Spec::Choice(options.iter().map(|&o| o.to_owned()).collect());
+    assert_language(
+        choice(&["C", "C++", ".*"]),
+        &["C", "C++", ".*"],
+        &["C+", "x"],
+    );
+    assert_eq!(refusal(choice(&["a", "a"])).kind, SchemaInvalid);
+    assert_eq!(refusal(choice(&["a", ""])).kind, SchemaInvalid);
+}
