@@ -34,6 +34,14 @@ pub fn class(characters: &ClassUnicode) -> Ast {
     }
 }
 
+/// What reading `language` costs, which derivre does not count.
+pub fn reading_work(language: &Ast) -> u64 {
+    match language {
+        Ast::Regex(source) => 8 + source.len() as u64 / 8,
+        _ => 1 + language.get_args().iter().map(reading_work).sum::<u64>(),
+    }
+}
+
 /// Tests languages for emptiness, within one budget.
 #[derive(Default)]
 pub struct Emptiness {
@@ -41,9 +49,9 @@ pub struct Emptiness {
 }
 
 impl Emptiness {
-    const WORK_PER_TEST: u64 = 100_000;
+    const WORK_PER_TEST: u64 = 50_000;
     /// What setting up a test costs.
-    const OVERHEAD: u64 = 200;
+    const OVERHEAD: u64 = 50;
 
     /// False when unsure.
     pub fn test(&mut self, language: &Ast) -> Result<bool> {
@@ -55,7 +63,7 @@ impl Emptiness {
         let regex = (builder.mk(language))
             .and_then(|expression| builder.into_regex_limited(expression, Self::WORK_PER_TEST));
         let cost = regex.as_ref().map_or(Self::WORK_PER_TEST, |r| r.cost());
-        self.work += Self::OVERHEAD + cost;
+        self.work += Self::OVERHEAD + reading_work(language) + cost;
         if self.work > MAX_REGEX_WORK {
             return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
         }

@@ -2,12 +2,19 @@
 
 use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::earley::{CGrammar, CSymIdx};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::limits::{MAX_UNFOLDED_BYTES, past_limit};
 use super::rules::{Rules, does_not_compile};
 use crate::error::{RefusalKind, Result};
 
+const MAX_LARK_BYTES: usize = 256 << 10;
+
 pub fn compile(source: &str) -> Result<Rules> {
+    if source.len() > MAX_LARK_BYTES {
+        return Err(past_limit(MAX_LARK_BYTES >> 10, "KiB of Lark"));
+    }
+    check_unfolded_terminals(source)?;
     let grammar = TopLevelGrammar::from_lark(source.to_owned());
     let rules = Rules::compile(GrammarInit::Serialized(grammar))?;
     let lexer = rules.grammar.lexer_spec();
@@ -23,6 +30,42 @@ pub fn compile(source: &str) -> Result<Rules> {
     match endless_rule(&rules.grammar, source) {
         Some(reason) => Err(RefusalKind::SchemaInvalid.because(reason).into()),
         None => Ok(rules),
+    }
+}
+
+/// llguidance writes out the terminals that a terminal names, with no limit of its own.
+fn check_unfolded_terminals(source: &str) -> Result<()> {
+    let is_in_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    let definitions = source.lines().filter_map(|line| line.split_once(':'));
+    let bodies: FxHashMap<_, _> = definitions
+        .map(|(name, body)| (name.trim(), body))
+        .filter(|(name, _)| !name.is_empty() && name.chars().all(is_in_name))
+        .collect();
+    fn size<'a>(
+        name: &'a str,
+        bodies: &FxHashMap<&str, &'a str>,
+        known: &mut FxHashMap<&'a str, usize>,
+    ) -> usize {
+        let Some(body) = bodies.get(name).filter(|_| !known.contains_key(name)) else {
+            return known.get(name).copied().unwrap_or(0);
+        };
+        known.insert(name, 0);
+        let words = body.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let total = words
+            .map(|word| size(word, bodies, known))
+            .fold(body.len(), usize::saturating_add);
+        known.insert(name, total);
+        total
+    }
+    let mut known = FxHashMap::default();
+    let mut names = Vec::from_iter(bodies.keys());
+    names.sort_unstable();
+    match names
+        .into_iter()
+        .any(|name| size(name, &bodies, &mut known) > MAX_UNFOLDED_BYTES)
+    {
+        true => Err(past_limit(MAX_UNFOLDED_BYTES >> 20, "MiB in one terminal")),
+        false => Ok(()),
     }
 }
 

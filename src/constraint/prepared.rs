@@ -81,7 +81,7 @@ impl Prepared {
         let is_bounded = syntax.properties().maximum_len().is_some();
         let source = syntax.to_string();
         let whole = regex::RegexBuilder::new(&format!(r"\A(?:{source})\z"))
-            .size_limit(256 << 20)
+            .size_limit(64 << 20)
             .build();
         let whole = whole.map_err(super::rules::does_not_compile)?;
         let rules = Builder::regular(Ast::Regex(source.clone()))?;

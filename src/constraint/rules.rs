@@ -11,7 +11,8 @@ use llguidance::earley::{CGrammar, Grammar, Parser, SymIdx, SymbolProps};
 use rustc_hash::FxHashMap;
 use toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 
-use super::limits::{MAX_LEXEMES, MAX_REGEX_WORK, MAX_SYMBOLS, past_limit};
+use super::language::reading_work;
+use super::limits::{MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, past_limit};
 use super::masks::{self, StringMasks};
 use crate::error::{Error, RefusalKind, Result};
 
@@ -31,7 +32,7 @@ fn parser_limits() -> ParserLimits {
         max_items_in_row: 100_000,
         initial_lexer_fuel: MAX_REGEX_WORK,
         step_lexer_fuel: MAX_REGEX_WORK,
-        step_max_items: 20_000_000,
+        step_max_items: 10_000_000,
         precompute_large_lexemes: false,
         verbose_errors: false,
         ..ParserLimits::default()
@@ -90,6 +91,8 @@ pub struct Builder {
     lexer: LexerSpec,
     start: Symbol,
     terminals: FxHashMap<derivre::ExprRef, Symbol>,
+    items: usize,
+    reading_work: u64,
 }
 
 impl Builder {
@@ -104,6 +107,8 @@ impl Builder {
             lexer,
             start,
             terminals: FxHashMap::default(),
+            items: 0,
+            reading_work: 0,
         })
     }
 
@@ -118,6 +123,10 @@ impl Builder {
     }
 
     pub fn add(&mut self, symbol: Symbol, body: Vec<Symbol>) -> Result<()> {
+        self.items += body.len();
+        if self.items > MAX_RULE_ITEMS {
+            return Err(past_limit(MAX_RULE_ITEMS, "items in grammar rules"));
+        }
         self.grammar
             .add_rule(symbol, body)
             .map_err(does_not_compile)
@@ -132,7 +141,8 @@ impl Builder {
     /// Stores `language` once, so that larger languages can refer to it without a copy.
     pub fn expression(&mut self, language: &Ast) -> Result<derivre::ExprRef> {
         let expression = self.lexer.regex_builder.mk(language);
-        if self.lexer.cost() > MAX_REGEX_WORK {
+        self.reading_work += reading_work(language);
+        if self.reading_work + self.lexer.cost() > MAX_REGEX_WORK {
             return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
         }
         expression.map_err(does_not_compile)

@@ -10,7 +10,8 @@ use derivre::RegexAst as Ast;
 
 pub use read::is_gbnf;
 
-use super::language::{Emptiness, class, some_text};
+use super::language::{Emptiness, class, reading_work, some_text};
+use super::limits::MAX_UNFOLDED_BYTES;
 use super::rules::{Builder, Rules, Symbol};
 use crate::error::Result;
 use read::Item;
@@ -90,6 +91,8 @@ struct Writer<'a> {
     /// How many more runs may be tried as lexemes.
     runs_left: usize,
     has_loops: bool,
+    /// By rule: its size with the rules that it names written out.
+    unfolded: Vec<usize>,
     emptiness: Emptiness,
 }
 
@@ -103,6 +106,7 @@ impl<'a> Writer<'a> {
             languages: vec![None; bodies.len()],
             runs_left: if joins_runs { 24 } else { 0 },
             has_loops: false,
+            unfolded: vec![0; bodies.len()],
             emptiness: Emptiness::default(),
         })
     }
@@ -113,7 +117,15 @@ impl<'a> Writer<'a> {
             &Item::Rule(rule) => {
                 if self.languages[rule].is_none() {
                     self.languages[rule] = Some(None);
-                    if let Some(language) = self.regular(self.bodies[rule])? {
+                    let language = self.regular(self.bodies[rule])?;
+                    let mut size = 1usize;
+                    self.bodies[rule]
+                        .visit_rules(&mut |used| size = size.saturating_add(self.unfolded[used]));
+                    self.unfolded[rule] =
+                        size.saturating_add(language.as_ref().map_or(0, reading_work) as usize);
+                    if let Some(language) =
+                        language.filter(|_| self.unfolded[rule] <= MAX_UNFOLDED_BYTES)
+                    {
                         let shared = Ast::ExprRef(self.builder.expression(&language)?);
                         self.languages[rule] = Some(Some(shared));
                     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::plan::{Fields, Layout, Plan};
 use super::shape::{Arrays, Goal};
+use crate::constraint::limits::{MAX_OPTIONAL_KEYS, past_limit};
 use crate::constraint::rules::{Builder, Rules, Symbol};
 use crate::error::Result;
 
@@ -162,6 +163,9 @@ impl Emitter {
         let top = if max == usize::MAX { min.max(1) } else { max };
         let required: Vec<_> = fields.members.iter().map(|(_, m)| m.required).collect();
         let mut surely = required.iter().filter(|&&required| required).count();
+        if required.len() - surely > MAX_OPTIONAL_KEYS {
+            return Err(past_limit(MAX_OPTIONAL_KEYS, "optional keys in one object"));
+        }
         let counts = |surely: usize, index: usize| surely.min(top)..=index.min(top);
 
         let mut pairs = Vec::new();

@@ -18,6 +18,8 @@ pub const ROOT: NodeId = 0;
 pub struct Graph {
     pub nodes: Vec<Node>,
     pub patterns: Vec<Pattern>,
+    /// By node: how many subschemas it applies to one value.
+    pub sizes: Vec<usize>,
 }
 
 /// Allows the values that all of its keywords allow.

@@ -43,7 +43,9 @@ impl Numbers {
     pub fn can_take_step(&self, step: &Decimal) -> bool {
         let remainders = |step: &Decimal| match step.scaled() {
             Some((units, _)) if power_of_ten(units).is_some() => 1,
-            Some((units, ..=4)) => units,
+            Some((units, places)) if parts_of_one(units, places).is_some() => 1,
+            // With more places, derivre's automaton wants the zeros at a fraction's end.
+            Some((units, ..=1)) => units,
             _ => u64::MAX,
         };
         let steps = self.steps.iter().map(|(step, _)| step).chain([step]);
@@ -115,6 +117,12 @@ fn power_of_ten(units: u64) -> Option<u32> {
     Some(units.ilog10()).filter(|&zeros| 10u64.pow(zeros) == units)
 }
 
+/// How many steps make 1, if they are few and do so exactly.
+fn parts_of_one(units: u64, places: u32) -> Option<u64> {
+    let one = 10u64.checked_pow(places).filter(|one| one % units == 0)?;
+    Some(one / units).filter(|&parts| parts <= 256)
+}
+
 fn multiples(step: &Decimal) -> Ast {
     let (units, places) = step.scaled().expect("longer steps are refused");
     let zeros = r"(?:\.0+)?";
@@ -122,6 +130,12 @@ fn multiples(step: &Decimal) -> Ast {
     match (power_of_ten(units), places) {
         (Some(tens), 0) => regex(format!("-?(?:0|[0-9]+0{{{tens}}}){zeros}")),
         (Some(0), _) => regex(format!(r"-?[0-9]+(?:\.[0-9]{{1,{places}}}0*)?")),
+        _ if let Some(parts) = parts_of_one(units, places) => {
+            let spell = |part| format!("{:01$}", part * units, places as usize);
+            let fractions = (0..parts).map(|part| spell(part).trim_end_matches('0').to_owned());
+            let fractions = Vec::from_iter(fractions).join("|");
+            regex(format!(r"-?[0-9]+(?:\.(?:{fractions})0*)?"))
+        }
         (_, 0) => Ast::Concat(vec![
             regex("-?".to_owned()),
             Ast::MultipleOf(units as u32, 0),

@@ -33,7 +33,8 @@ pub fn read(document: &Document) -> Result<Graph> {
     }
     let mut unfolded = vec![None; reader.graph.nodes.len()];
     for node in 0..unfolded.len() {
-        unfold(&reader.graph, node, 0, &mut unfolded)?;
+        let (size, _) = unfold(&reader.graph, node, 0, &mut unfolded)?;
+        reader.graph.sizes.push(size);
     }
     Ok(reader.graph)
 }

@@ -111,6 +111,11 @@ impl<'a> Rewriter<'a> {
         for demand in demands {
             shapes = self.apply(shapes, demand)?;
         }
+        let tests: usize = self.goals[goal]
+            .iter()
+            .map(|&(node, _)| self.graph.sizes[node])
+            .sum();
+        self.spend(shapes.len() * tests / 2)?;
         let mut seen = FxHashSet::default();
         shapes.retain(|shape| {
             (shape.exact())

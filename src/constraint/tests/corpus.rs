@@ -18,7 +18,7 @@ struct Case {
 
 fn cases(name: &str) -> Option<Vec<Case>> {
     let path = format!("../shared/schemas/{name}.jsonl.gz");
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    let path = Path::new(&path);
     if !path.exists() {
         eprintln!("skipped: {} is absent", path.display());
         return None;

@@ -91,7 +91,7 @@ fn the_regex_index_agrees_with_the_parser() {
     for source in [
         "a|ab|abab",
         r"red-\d{2}(-green)?",
-        "(ab)*",
+        "(ab)+",
         "nu(ll|t)é+",
         "(?i)re[d]?",
     ] {

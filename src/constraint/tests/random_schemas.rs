@@ -80,7 +80,15 @@ fn keyword(random: &mut SmallRng, depth: usize) -> Vec<(&'static str, Value)> {
             &["multipleOf"],
             pick(
                 random,
-                &[json!(2), json!(3), json!(0.5), json!(10), json!(0.25)],
+                &[
+                    json!(2),
+                    json!(3),
+                    json!(0.5),
+                    json!(10),
+                    json!(0.25),
+                    json!(1.5),
+                    json!(0.75),
+                ],
             ),
         ),
         6 => (
