@@ -83,7 +83,6 @@ pub struct Download<'a> {
 
 impl Download<'_> {
     pub fn run(&self, client: &Client, progress: &mut dyn FnMut(Progress)) -> Result<()> {
-        create_parent(self.target)?;
         create_parent(self.lock)?;
         let lock = File::options()
             .create(true)
@@ -188,6 +187,7 @@ impl Download<'_> {
             .and_then(|range| range.rsplit_once('/')?.1.parse().ok());
         let total = whole_size.or_else(|| response.body().content_length()?.checked_add(bytes));
         let partial = self.beside(".incomplete");
+        create_parent(&partial)?;
         let mut file = File::options()
             .create(true)
             .write(true)

@@ -133,15 +133,17 @@ impl Hub<'_> {
         if let Some(refusal) = self.name.path.as_deref().and_then(choose::needs_conversion) {
             return Err(refusal);
         }
-        let (commit, names) = match self.list() {
-            Ok((commit, names)) => {
-                self.cache.save_listing(&commit, &names)?;
-                (commit, names)
-            }
+        let (listed, is_whole) = match self.list() {
             // Some mirrors serve files but no listing.
-            Err(error) if error.kind == ErrorKind::HttpNotFound => self.probe()?.ok_or(error)?,
-            Err(error) => return Err(error),
+            Err(error) if error.kind == ErrorKind::HttpNotFound => {
+                (self.probe()?.ok_or(error), self.name.path.is_none())
+            }
+            listed => (listed, true),
         };
+        let (commit, names) = listed?;
+        if is_whole {
+            self.cache.save_listing(&commit, &names)?;
+        }
         let selection = Selection::new(self.name, &names, need)?;
         let snapshot = self.cache.snapshot(&commit);
         let mut get = |file: &String| self.download(&commit, file, progress);

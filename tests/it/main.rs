@@ -1,10 +1,15 @@
 mod batch;
 mod candle;
+mod chat;
 mod command;
 mod fixtures;
 mod inspect;
 mod logits;
+mod mock_hub;
 mod model_files;
 mod packed;
 mod resume;
 mod run;
+mod sources;
+mod tokenizer;
+mod vocabularies;

@@ -1,16 +1,21 @@
 //! Jinja as transformers sets it up for chat templates, with a bound on time and memory.
 
-use std::fmt::Write;
+mod json;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, State, Value};
 
 use crate::error::{ErrorKind, Result};
 
 const NAME: &str = "chat template";
 const MAX_SOURCE_BYTES: usize = 1 << 20;
-const MAX_JSON_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// A unit of fuel pays for one instruction or for this many bytes.
 const BYTES_PER_FUEL: usize = 64;
@@ -19,11 +24,18 @@ const FUEL_PER_MESSAGE: usize = 5_000;
 /// How often a template may copy or scan the messages.
 const MAX_COPIES: usize = 32;
 
+/// Two seconds for a short prompt, which takes well under a millisecond.
+const TICK: Duration = Duration::from_millis(50);
+const FUEL_PER_TICK: usize = BASE_FUEL / 40;
+/// Enough to drop a list nested as deeply as the fuel allows.
+const STACK_BYTES: usize = 64 << 20;
+
 type JinjaResult<T> = Result<T, minijinja::Error>;
 
 /// It has no loader, so `include` and `import` reach no file.
 pub struct Template {
     environment: Environment<'static>,
+    given_up: AtomicBool,
 }
 
 impl Template {
@@ -40,20 +52,52 @@ impl Template {
             )));
         }
         let environment = environment(source).map_err(|error| invalid(error.to_string()))?;
-        Ok(Self { environment })
+        Ok(Self {
+            environment,
+            given_up: AtomicBool::new(false),
+        })
     }
 
     /// The work allowed grows with the number of `messages` and their `bytes`.
+    ///
+    /// Fuel stops nearly every runaway, but a single instruction, such as comparing two lists that
+    /// hold others many times over, can take without end. So a thread renders, and is given up on.
     pub fn render(&self, variables: Value, messages: usize, bytes: usize) -> Result<String> {
+        let fuel = BASE_FUEL + messages * FUEL_PER_MESSAGE + bytes * MAX_COPIES / BYTES_PER_FUEL;
+        let runaway = || {
+            ErrorKind::InvalidModelFile.because("the model's chat template went past its limit of work and memory; --raw leaves it out")
+        };
+        if self.given_up.load(Ordering::Relaxed) {
+            return Err(runaway());
+        }
         let mut environment = self.environment.clone();
-        environment.set_fuel(Some(
-            (BASE_FUEL + messages * FUEL_PER_MESSAGE + bytes * MAX_COPIES / BYTES_PER_FUEL) as u64,
-        ));
-        environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|error| match error.kind() {
-            minijinja::ErrorKind::OutOfFuel => ErrorKind::InvalidModelFile
-                .because("the model's chat template went past its limit of work and memory; --raw leaves it out"),
-            _ => ErrorKind::InvalidInput.because(format!("the model's chat template fails on these messages: {error}")),
-        })
+        environment.set_fuel(Some(fuel as u64));
+        let (sender, receiver) = mpsc::channel();
+        let render = move || {
+            sender.send(
+                environment
+                    .get_template(NAME)
+                    .and_then(|template| template.render(variables)),
+            )
+        };
+        thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(render)
+            .map_err(|error| {
+                ErrorKind::IoError.because(format!("cannot start a thread: {error}"))
+            })?;
+        // Counted in ticks, so that time spent suspended is not held against the template.
+        match (0..fuel / FUEL_PER_TICK).find_map(|_| receiver.recv_timeout(TICK).ok()) {
+            Some(Ok(text)) => Ok(text),
+            Some(Err(error)) if error.kind() == minijinja::ErrorKind::OutOfFuel => Err(runaway()),
+            Some(Err(error)) => Err(ErrorKind::InvalidInput.because(format!(
+                "the model's chat template fails on these messages: {error}"
+            ))),
+            None => {
+                self.given_up.store(true, Ordering::Relaxed);
+                Err(runaway())
+            }
+        }
     }
 }
 
@@ -68,8 +112,12 @@ fn environment(source: &str) -> JinjaResult<Environment<'static>> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(false);
     environment.set_recursion_limit(100);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter("tojson", to_json);
+    environment.set_unknown_method_callback(python_method);
+    environment.set_formatter(|output, state, value| {
+        pay_to_print(state, value, 0)?;
+        minijinja::escape_formatter(output, state, value)
+    });
+    environment.add_filter("tojson", json::to_json);
     environment.add_function("raise_exception", |message: String| {
         JinjaResult::<()>::Err(fault(message))
     });
@@ -94,101 +142,48 @@ fn without_generation_tags(source: &str) -> String {
     source.split_inclusive("{%").map(rewrite).collect()
 }
 
+fn python_method(
+    state: &mut State,
+    value: &Value,
+    method: &str,
+    arguments: &[Value],
+) -> JinjaResult<Value> {
+    if let ("format", Some(pattern)) = (method, value.as_str()) {
+        let widths = pattern
+            .split(|character: char| !character.is_ascii_digit())
+            .filter_map(|digits| digits.parse().ok());
+        pay(state, widths.fold(0, usize::saturating_add))?;
+    }
+    if matches!(method, "format" | "join") {
+        arguments
+            .iter()
+            .try_for_each(|argument| pay_to_print(state, argument, 0))?;
+    }
+    minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+}
+
+/// minijinja charges for a printed list only once it is printed.
+fn pay_to_print(state: &mut State, value: &Value, depth: usize) -> JinjaResult<()> {
+    if depth == MAX_DEPTH {
+        return Err(fault("a value is nested too deeply"));
+    }
+    pay(state, value.as_str().map_or(0, str::len))?;
+    let Some(object) = value.as_object() else {
+        return Ok(());
+    };
+    for item in object.try_iter().into_iter().flatten() {
+        pay_to_print(state, &item, depth + 1)?;
+        if value.kind() == ValueKind::Map {
+            pay_to_print(state, &value.get_item(&item)?, depth + 1)?;
+        }
+    }
+    Ok(())
+}
+
 fn fault(cause: impl ToString) -> minijinja::Error {
     minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, cause.to_string())
 }
 
-/// Python's `json.dumps`, with the defaults that transformers gives it.
-fn to_json(state: &mut State, value: Value, options: Kwargs) -> JinjaResult<String> {
-    let indent: Option<u8> = options.get("indent")?;
-    let separators: Option<Vec<String>> = options.get("separators")?;
-    let (comma, colon) = match separators.as_deref() {
-        Some([comma, colon]) => (comma.as_str(), colon.as_str()),
-        _ => (if indent.is_some() { "," } else { ", " }, ": "),
-    };
-    let layout = JsonLayout {
-        indent,
-        comma,
-        colon,
-        sorted: options.get::<Option<bool>>("sort_keys")? == Some(true),
-    };
-    let ascii_only = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
-    options.assert_all_used()?;
-    let mut json = String::new();
-    layout.write(state, &value, 0, &mut json)?;
-    if !ascii_only {
-        return Ok(json);
-    }
-    json.encode_utf16()
-        .try_fold(String::new(), |mut ascii, unit| {
-            match u8::try_from(unit) {
-                Ok(byte) if byte.is_ascii() => ascii.push(byte.into()),
-                _ => write!(ascii, "\\u{unit:04x}")?,
-            }
-            Ok(ascii)
-        })
-}
-
-struct JsonLayout<'a> {
-    indent: Option<u8>,
-    comma: &'a str,
-    colon: &'a str,
-    sorted: bool,
-}
-
-impl JsonLayout<'_> {
-    fn write(
-        &self,
-        state: &mut State,
-        value: &Value,
-        depth: usize,
-        json: &mut String,
-    ) -> JinjaResult<()> {
-        let is_map = value.kind() == ValueKind::Map;
-        if !is_map && !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) {
-            let text = serde_json::to_string(value).map_err(fault)?;
-            json.push_str(&text);
-            return pay(state, text.len());
-        }
-        if depth == MAX_JSON_DEPTH {
-            return Err(fault("tojson: the value is nested too deeply"));
-        }
-        let line = |depth: usize| {
-            self.indent.map_or(String::new(), |indent| {
-                format!("\n{}", " ".repeat(depth * usize::from(indent)))
-            })
-        };
-        let mut items = value.try_iter()?;
-        if is_map && self.sorted {
-            let mut keys: Vec<Value> = items.collect();
-            keys.sort();
-            items = Value::from(keys).try_iter()?;
-        }
-        json.push(if is_map { '{' } else { '[' });
-        let mut separator = None;
-        for mut item in items {
-            let start = json.len();
-            json.extend([
-                separator.replace(self.comma).unwrap_or(""),
-                &line(depth + 1),
-            ]);
-            if is_map {
-                json.extend([
-                    &serde_json::to_string(&item.to_string()).map_err(fault)?,
-                    self.colon,
-                ]);
-                item = value.get_item(&item)?;
-            }
-            pay(state, json.len() - start)?;
-            self.write(state, &item, depth + 1, json)?;
-        }
-        json.extend(separator.map(|_| line(depth)));
-        json.push(if is_map { '}' } else { ']' });
-        Ok(())
-    }
-}
-
-/// Paid as the text grows: a short template can build a list that holds another many times over.
 fn pay(state: &mut State, bytes: usize) -> JinjaResult<()> {
     state.consume_fuel(1 + (bytes / BYTES_PER_FUEL) as u64)
 }
@@ -243,6 +238,9 @@ mod tests {
             "{% include 'chat template' %}".into(),
             "{{ ('a' * 99999).replace('a', 'b' * 99999) }}".into(),
             "{{ ('a' * 99999).join(['b'] * 99999) }}".into(),
+            "{{ '{:9999999999}'.format('a') }}".into(),
+            grow("[]", "[n.v]", 60000, "n.v"),
+            grow("[]", "n", 1, "n.v"),
             grow("'ab'", "n.v ~ n.v", 60, "n.v"),
             grow("[]", "[n.v, n.v]", 60, "n.v"),
             grow("[]", "[n.v, n.v]", 60, "n.v | tojson"),
