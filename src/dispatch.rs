@@ -16,6 +16,9 @@ pub enum Path {
     Wgpu,
     Metal,
     Candle,
+    /// Only a Laya model takes it, and takes no other, so there is nothing to ask for.
+    #[value(skip)]
+    Laya,
 }
 
 impl Path {
@@ -30,18 +33,26 @@ impl Path {
 
     /// Refuses a constraint that this path cannot keep.
     pub fn admit(self, needs: &Needs) -> Result<()> {
-        match &needs.rewind {
-            Some(reason) if self.is_candle() => {
-                let mut refusal = RefusalKind::SchemaUnsupportedPath.because(format!(
-                    "the {self} path cannot fork or rewind a sequence, and this constraint needs \
-                     that: {reason}"
-                ));
-                refusal.path = Some(self.to_string());
-                refusal.removed_by = Some("--backend cpu, with a model that it runs".to_owned());
-                Err(refusal.into())
-            }
-            _ => Ok(()),
-        }
+        let (fault, remedy) = match &needs.rewind {
+            _ if self == Self::Laya && needs.closed_set.is_none() => (
+                "scores options and does not generate, so it needs --choice or a schema that is \
+                 an enum of plain values"
+                    .to_owned(),
+                "--choice or an enum, or a model that generates",
+            ),
+            Some(reason) if self.is_candle() => (
+                format!(
+                    "cannot fork or rewind a sequence, and this constraint needs that: {reason}"
+                ),
+                "--backend cpu, with a model that it runs",
+            ),
+            _ => return Ok(()),
+        };
+        let mut refusal =
+            RefusalKind::SchemaUnsupportedPath.because(format!("the {self} path {fault}"));
+        refusal.path = Some(self.to_string());
+        refusal.removed_by = Some(remedy.to_owned());
+        Err(refusal.into())
     }
 }
 
@@ -68,7 +79,7 @@ impl Features {
 
     fn has(self, path: Path) -> bool {
         match path {
-            Path::Cpu | Path::Candle => true,
+            Path::Cpu | Path::Candle | Path::Laya => true,
             Path::Cuda => self.cuda,
             Path::Wgpu => self.wgpu,
             Path::Metal => self.metal,
@@ -92,11 +103,24 @@ pub struct Obstacles {
     pub native: Option<String>,
     /// For `candle` and `metal`.
     pub candle: Option<String>,
+    /// The `laya` path runs nothing else.
+    pub is_laya: bool,
 }
 
 impl Obstacles {
+    pub fn of_laya() -> Self {
+        let obstacle = Some("it is a Laya model, which only the laya path runs".to_owned());
+        Self {
+            native: obstacle.clone(),
+            candle: obstacle,
+            is_laya: true,
+        }
+    }
+
     fn on(&self, path: Path) -> Option<&str> {
-        if path.is_candle() {
+        if path == Path::Laya {
+            (!self.is_laya).then_some("it is not a Laya model")
+        } else if path.is_candle() {
             self.candle.as_deref()
         } else {
             self.native.as_deref()
@@ -121,8 +145,8 @@ impl Plan {
 /// The built paths that `wish` allows, best first. Never empty.
 pub fn candidates(features: Features, wish: Wish) -> Result<Vec<Path>> {
     let mut paths = match wish {
-        Wish::Any => vec![Path::Cuda, Path::Metal, Path::Cpu, Path::Candle],
-        Wish::NoGpu => vec![Path::Cpu, Path::Candle],
+        Wish::Any => vec![Path::Cuda, Path::Metal, Path::Cpu, Path::Candle, Path::Laya],
+        Wish::NoGpu => vec![Path::Cpu, Path::Candle, Path::Laya],
         Wish::Gpu => vec![Path::Cuda, Path::Metal, Path::Wgpu],
         Wish::Path(path) => vec![path],
     };
@@ -155,7 +179,7 @@ pub fn dispatch(features: Features, wish: Wish, model: &Obstacles, needs: &Needs
         reference: match path {
             Path::Cuda | Path::Wgpu => Some(Path::Cpu),
             Path::Metal => Some(Path::Candle),
-            Path::Cpu | Path::Candle => None,
+            Path::Cpu | Path::Candle | Path::Laya => None,
         },
         gpu_demanded: path.is_gpu() && wish != Wish::Any,
     })
@@ -163,6 +187,7 @@ pub fn dispatch(features: Features, wish: Wish, model: &Obstacles, needs: &Needs
 
 fn cannot_run(path: Path, model: &Obstacles) -> String {
     let advice = match path {
+        _ if model.is_laya => "; leave --backend, --gpu and --device out",
         Path::Metal if model.native.is_none() => "; on a Mac, --backend wgpu runs it on the GPU",
         _ if model.native.is_none() => "; --backend cpu runs it",
         _ if model.candle.is_none() => "; --backend candle runs it",
@@ -176,8 +201,9 @@ fn cannot_run(path: Path, model: &Obstacles) -> String {
 mod tests {
     use super::*;
 
-    /// A row gives the wish, the families that run the model (native, candle), whether the
-    /// constraint rewinds, and the result for each build of `BUILDS`: a path or an exit code.
+    /// A row gives the wish, the families that run the model (native, candle, laya), whether the
+    /// constraint is a choice, which rewinds, and the result for each build of `BUILDS`: a path or
+    /// an exit code.
     const BUILDS: [&str; 8] = ["", "c", "w", "m", "cw", "cm", "wm", "cwm"];
     const TABLE: &str = "
         any     nc  -  cpu     cuda    cpu     metal   cuda    cuda    metal   cuda
@@ -186,30 +212,34 @@ mod tests {
         any     n   r  cpu     cuda    cpu     cpu     cuda    cuda    cpu     cuda
         any     c   -  candle  candle  candle  metal   candle  metal   metal   metal
         any     c   r  15candle 15candle 15candle 15metal 15candle 15metal 15metal 15metal
+        any     l   -  15laya  15laya  15laya  15laya  15laya  15laya  15laya  15laya
+        any     l   r  laya    laya    laya    laya    laya    laya    laya    laya
         any     -   *  12      12      12      12      12      12      12      12
         no-gpu  nc  *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
         no-gpu  n   *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
         no-gpu  c   -  candle  candle  candle  candle  candle  candle  candle  candle
         no-gpu  c   r  15candle 15candle 15candle 15candle 15candle 15candle 15candle 15candle
+        no-gpu  l   -  15laya  15laya  15laya  15laya  15laya  15laya  15laya  15laya
+        no-gpu  l   r  laya    laya    laya    laya    laya    laya    laya    laya
         no-gpu  -   *  12      12      12      12      12      12      12      12
         gpu     nc  -  9       cuda    wgpu    metal   cuda    cuda    metal   cuda
         gpu     nc  r  9       cuda    wgpu    15metal cuda    cuda    wgpu    cuda
         gpu     n   *  9       cuda    wgpu    12      cuda    cuda    wgpu    cuda
         gpu     c   -  9       12      12      metal   12      metal   metal   metal
         gpu     c   r  9       12      12      15metal 12      15metal 15metal 15metal
-        gpu     -   *  9       12      12      12      12      12      12      12
+        gpu     l,- *  9       12      12      12      12      12      12      12
         cpu     nc,n *  cpu    cpu     cpu     cpu     cpu     cpu     cpu     cpu
-        cpu     c,-  *  12     12      12      12      12      12      12      12
+        cpu     c,l,- *  12     12      12      12      12      12      12      12
         cuda    nc,n *  5      cuda    5       5       cuda    cuda    5       cuda
-        cuda    c,-  *  5      12      5       5       12      12      5       12
+        cuda    c,l,- *  5      12      5       5       12      12      5       12
         wgpu    nc,n *  5      5       wgpu    5       wgpu    5       wgpu    wgpu
-        wgpu    c,-  *  5      5       12      5       12      5       12      12
+        wgpu    c,l,- *  5      5       12      5       12      5       12      12
         metal   nc,c -  5      5       5       metal   5       metal   metal   metal
         metal   nc,c r  5      5       5       15metal 5       15metal 15metal 15metal
-        metal   n,-  *  5      5       5       12      5       12      12      12
+        metal   n,l,- *  5      5       5       12      5       12      12      12
         candle  nc,c -  candle candle  candle  candle  candle  candle  candle  candle
         candle  nc,c r  15candle 15candle 15candle 15candle 15candle 15candle 15candle 15candle
-        candle  n,-  *  12     12      12      12      12      12      12      12";
+        candle  n,l,- *  12     12      12      12      12      12      12      12";
 
     fn result(build: &str, wish: &str, runs: &str, rewinds: bool) -> String {
         let features = Features {
@@ -227,10 +257,11 @@ mod tests {
         let model = Obstacles {
             native: obstacle('n'),
             candle: obstacle('c'),
+            is_laya: runs == "l",
         };
         let needs = Needs {
             rewind: rewinds.then(|| "a choice".to_owned()),
-            ..Needs::default()
+            closed_set: rewinds.then(|| vec!["an option".to_owned()]),
         };
         match dispatch(features, wish, &model, &needs) {
             Ok(plan) => {
@@ -262,6 +293,6 @@ mod tests {
                 }
             }
         }
-        assert_eq!(seen.len(), 8 * 4 * 2, "every wish, model and constraint");
+        assert_eq!(seen.len(), 8 * 5 * 2, "every wish, model and constraint");
     }
 }

@@ -9,9 +9,11 @@ use serde::Serialize;
 
 use super::console;
 use super::load::{Model, ModelFlags};
+use crate::dispatch::Obstacles;
 use crate::error::Result;
-use crate::text::{ChatTemplate, Tokenizer};
-use crate::weights::{Catalog, Container, Mixer};
+use crate::source::ModelFiles;
+use crate::text::{ChatTemplate, LayaFormat, Tokenizer};
+use crate::weights::{Catalog, Container, LayaCheckpoint, Mixer};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,7 +30,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Summary {
     path: String,
     architecture: &'static str,
@@ -45,6 +47,7 @@ struct Summary {
     kv_heads: usize,
     head_size: usize,
     experts: Option<Experts>,
+    decision_head: Option<DecisionHead>,
     weight_bytes: u64,
     /// Largest first.
     weight_types: Vec<WeightType>,
@@ -65,6 +68,14 @@ struct Experts {
     size: usize,
 }
 
+/// Laya's; its layers follow the encoder's.
+#[derive(Serialize)]
+struct DecisionHead {
+    layers: usize,
+    /// The tokens that the instructions and the options share.
+    question_length: usize,
+}
+
 #[derive(Serialize)]
 struct WeightType {
     name: String,
@@ -79,7 +90,12 @@ struct EndToken {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let summary = Summary::of(&Model::read(args.model.resolve()?)?);
+    let files = args.model.resolve()?;
+    let summary = if LayaCheckpoint::is_in(&files) {
+        Summary::of_laya(&files, &LayaCheckpoint::open(&files)?)
+    } else {
+        Summary::of(&Model::read(files)?)
+    };
     if args.json {
         console::print(serde_json::to_string(&summary)?)?;
     } else {
@@ -127,6 +143,7 @@ impl Summary {
                 per_token: sizes.chosen,
                 size: sizes.width,
             }),
+            decision_head: None,
             weight_bytes: weight_types.iter().map(|kind| kind.bytes).sum(),
             weight_types,
             end_tokens: end_tokens.unwrap_or_default(),
@@ -137,6 +154,40 @@ impl Summary {
             text_error,
             native_obstacle: obstacles.native,
             candle_obstacle: obstacles.candle,
+        }
+    }
+
+    fn of_laya(files: &ModelFiles, checkpoint: &LayaCheckpoint) -> Self {
+        let LayaCheckpoint {
+            encoder,
+            head,
+            catalog,
+        } = checkpoint;
+        let (weight_types, obstacles) = (weight_types(catalog), Obstacles::of_laya());
+        let format = LayaFormat::load(files, head.question_length);
+        Self {
+            path: files.path.display().to_string(),
+            architecture: "laya",
+            container: "safetensors",
+            context_length: head.context_length,
+            vocabulary_size: encoder.vocabulary,
+            hidden_size: encoder.hidden,
+            feed_forward_size: encoder.feed_forward,
+            layers: encoder.slides.len(),
+            sliding_window_layers: encoder.slides.iter().filter(|&&slides| slides).count(),
+            heads: encoder.heads,
+            kv_heads: encoder.heads,
+            head_size: encoder.hidden / encoder.heads,
+            decision_head: Some(DecisionHead {
+                layers: head.layers,
+                question_length: head.question_length,
+            }),
+            weight_bytes: weight_types.iter().map(|kind| kind.bytes).sum(),
+            weight_types,
+            text_error: format.err().map(|error| error.message),
+            native_obstacle: obstacles.native,
+            candle_obstacle: obstacles.candle,
+            ..Self::default()
         }
     }
 
@@ -190,6 +241,15 @@ impl Summary {
                     format!(
                         "{} of size {}, {} a token",
                         experts.count, experts.size, experts.per_token
+                    )
+                }),
+            ),
+            (
+                "decision head",
+                self.decision_head.as_ref().map(|head| {
+                    format!(
+                        "{} layers, {} tokens for the question",
+                        head.layers, head.question_length
                     )
                 }),
             ),

@@ -1,7 +1,6 @@
 //! A model's name to its files, and a path to its back end.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::ValueHint;
@@ -12,7 +11,7 @@ use crate::backend::{Backend, cpu};
 use crate::dispatch::{Obstacles, Path, Wish};
 use crate::error::{ErrorKind, Result};
 use crate::model::{self, candle};
-use crate::source::{self, ModelFiles, Progress, WeightFiles};
+use crate::source::{self, ModelFiles, Progress};
 use crate::weights::Checkpoint;
 
 #[derive(clap::Args, Clone)]
@@ -106,15 +105,11 @@ impl Model {
         Ok(Self { files, checkpoint })
     }
 
-    pub fn weight_files(&self) -> &[PathBuf] {
-        let (WeightFiles::Gguf(paths) | WeightFiles::Safetensors(paths)) = &self.files.weights;
-        paths
-    }
-
     pub fn obstacles(&self) -> Obstacles {
         Obstacles {
             native: model::supports(&self.checkpoint.header).err(),
             candle: candle::supports(&self.checkpoint.header).err(),
+            is_laya: false,
         }
     }
 

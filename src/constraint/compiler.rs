@@ -20,6 +20,8 @@ pub struct Compiler {
     vocabulary: Arc<Vocabulary>,
     cached: Mutex<IndexMap<String, Result<Arc<Constraint>>>>,
     tags: OnceLock<Arc<Tags>>,
+    /// Whether its constraints will guide a decoder.
+    decodes: bool,
 }
 
 impl Compiler {
@@ -29,10 +31,19 @@ impl Compiler {
             return Err(RefusalKind::ConstraintVocab.because(reason).into());
         }
         Ok(Self {
+            decodes: true,
+            ..Self::for_scoring(tokenizer)
+        })
+    }
+
+    /// For a model that scores a closed set, and so needs no end token and no masks.
+    pub fn for_scoring(tokenizer: Arc<Tokenizer>) -> Self {
+        Self {
             vocabulary: Arc::new(Vocabulary::new(tokenizer)),
             cached: Mutex::default(),
             tags: OnceLock::new(),
-        })
+            decodes: false,
+        }
     }
 
     pub fn compile(&self, spec: &Spec) -> Result<Arc<Constraint>> {
@@ -63,7 +74,7 @@ impl Compiler {
             Source::Regex(source, _) => RegexIndex::new(source, &self.vocabulary).map(Arc::new),
             _ => None,
         };
-        if index.is_none() && !matches!(spec, Spec::Choice(_)) {
+        if self.decodes && index.is_none() && !matches!(spec, Spec::Choice(_)) {
             // Now, while the weights are still loading, rather than at the first token.
             self.vocabulary.tries();
         }

@@ -105,6 +105,22 @@ impl Constraint {
         }
     }
 
+    /// The members of its closed set as a reader sees them: an `enum`'s strings lose their quotes.
+    pub fn labels(&self) -> Vec<String> {
+        let label = |output: &String| {
+            let unquoted = self
+                .schema()
+                .and_then(|_| serde_json::from_str(output).ok());
+            unquoted.unwrap_or_else(|| output.clone())
+        };
+        self.needs()
+            .closed_set
+            .iter()
+            .flatten()
+            .map(label)
+            .collect()
+    }
+
     fn schema(&self) -> Option<&schema::Schema> {
         match &self.prepared.source {
             Source::Schema(schema) => Some(schema),

@@ -191,29 +191,40 @@ impl Ballot {
         for ((_, option), logprobs) in self.paths.iter().zip(logprobs) {
             scores[*option] = logprobs.iter().sum();
         }
-        let by_score = |a: &&(_, usize), b: &&(_, usize)| {
-            f64::total_cmp(&scores[a.1], &scores[b.1]).then(b.1.cmp(&a.1))
-        };
-        let (tokens, best) = (self.paths.iter().max_by(by_score)).expect("a choice has options");
+        let (best, choice) = Choice::of(&self.options, &scores);
+        let path = self.paths.iter().find(|(_, option)| *option == best);
+        let (tokens, _) = path.expect("each option has a path");
         if outcome.tokens.len() + tokens.len() > self.max_tokens {
             outcome.finish_reason = Some(FinishReason::Length);
             outcome.error = Some(verdict::truncated(self.max_tokens, None));
             return;
         }
-        let masses = scores.iter().map(|score| (score - scores[*best]).exp());
+        outcome.tokens.extend(tokens);
+        outcome.text = choice.best.clone();
+        outcome.choice = Some(choice);
+    }
+}
+
+impl Choice {
+    /// The index of the first best option, and the softmax of `scores`.
+    pub(super) fn of(options: &[String], scores: &[f64]) -> (usize, Self) {
+        let best = (0..scores.len())
+            .rev()
+            .max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+        let best = best.expect("a choice has options");
+        let masses = scores.iter().map(|score| (score - scores[best]).exp());
         let total: f64 = masses.clone().sum();
         let probabilities = masses.map(|mass| mass / total);
         let possible = probabilities.clone().filter(|&p| p > 0.0);
         let entropy: f64 = possible.map(|p| -p * p.ln()).sum();
-        outcome.tokens.extend(tokens);
-        outcome.text = self.options[*best].clone();
-        outcome.choice = Some(Choice {
-            best: outcome.text.clone(),
-            probs: self.options.iter().cloned().zip(probabilities).collect(),
+        let choice = Self {
+            best: options[best].clone(),
+            probs: options.iter().cloned().zip(probabilities).collect(),
             confidence: match scores.len() {
                 1 => 1.0,
                 options => (1.0 - entropy / (options as f64).ln()).max(0.0),
             },
-        });
+        };
+        (best, choice)
     }
 }

@@ -74,6 +74,14 @@ impl Rules {
         }
     }
 
+    /// A closed set for `Scorer`, which needs no matcher.
+    pub fn scored(constraint: Arc<Constraint>) -> Self {
+        Self {
+            constraint: Some(constraint),
+            matcher: None,
+        }
+    }
+
     pub(super) fn choices(&self) -> Option<&[String]> {
         self.constraint.as_ref()?.choices()
     }

@@ -18,7 +18,9 @@ mod receipts;
 mod repetition;
 mod reply;
 mod run;
+mod runner;
 mod scheduler;
+mod scorer;
 mod sequence;
 mod sharing;
 #[cfg(test)]
@@ -35,7 +37,9 @@ pub use job::{
 };
 pub use logits::log_sum_exp;
 pub use receipts::receipt_folder;
+pub use runner::Runner;
 use rustc_hash::FxHashMap;
+pub use scorer::Scorer;
 
 use self::choice::Lane;
 use self::draft::Drafter;

@@ -2,6 +2,7 @@
 
 pub mod candle;
 mod family;
+pub mod laya;
 pub mod random;
 mod rope;
 mod transformer;

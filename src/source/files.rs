@@ -29,6 +29,13 @@ pub enum WeightFiles {
     Safetensors(Vec<PathBuf>),
 }
 
+impl WeightFiles {
+    pub fn paths(&self) -> &[PathBuf] {
+        let (Self::Gguf(paths) | Self::Safetensors(paths)) = self;
+        paths
+    }
+}
+
 impl ModelFiles {
     /// The file `name` of the model's folder, if it is there.
     pub fn companion(&self, name: &str) -> Option<PathBuf> {

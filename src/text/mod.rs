@@ -4,6 +4,7 @@ mod bpe;
 mod chat;
 mod encoder;
 mod jinja;
+mod laya;
 mod library;
 mod load;
 mod markers;
@@ -15,6 +16,7 @@ mod vocabulary;
 mod words;
 
 pub use chat::{ChatTemplate, Message, Prompt, Role};
+pub use laya::{LayaFormat, Question};
 pub use stop::{Scanned, StopStrings};
 pub use stream::StreamDecoder;
 pub use tokenizer::Tokenizer;

@@ -32,6 +32,7 @@ const PREFIXES: [&str; 3] = ["model.", "model.language_model.", "language_model.
 
 impl Checkpoint {
     pub fn open(files: &ModelFiles) -> Result<Self> {
+        super::laya::refuse(files)?;
         let (header, catalog, description, packer) = match &files.weights {
             WeightFiles::Gguf(splits) => {
                 let (metadata, catalog) = gguf::open(splits)?;

@@ -8,6 +8,7 @@ mod error;
 mod format;
 pub mod gguf;
 mod header;
+mod laya;
 mod part;
 pub mod random;
 mod rows;
@@ -26,6 +27,7 @@ pub use format::Format;
 pub use header::{
     Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling, Rotation,
 };
+pub use laya::{EncoderSettings, HeadSettings, LayaCheckpoint};
 pub use part::{Name, Part, Tensors};
 pub use unpack::{IQ4_VALUES, MXFP4_VALUES, Unpacked};
 pub use weight::{Block, BlockFormat, Decomposed, Dense, FloatType, Packing, Weight};

@@ -4,6 +4,7 @@ mod chat;
 mod command;
 mod fixtures;
 mod inspect;
+mod laya;
 mod logits;
 mod mock_hub;
 mod model_files;

@@ -85,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => rates::measure(&mut *backend, &args.rates)?,
     });
     if args.ceilings {
-        let file = Bytes::map(&model.weight_files()[0])?;
+        let file = Bytes::map(&model.files.weights.paths()[0])?;
         let ceilings = cpu::Ceilings::measure(&file, args.device.threads())?;
         extend(json!({
             "read_gb_s": rounded(ceilings.read_bytes / 1e9),

@@ -107,7 +107,7 @@ pub struct GenerationFlags {
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     pub repeat_penalty: f32,
     /// How many recent tokens the penalty applies to
-    #[arg(long, value_name = "N", default_value_t = 64)]
+    #[arg(long, value_name = "N", default_value_t = super::request::DEFAULT_REPEAT_LAST_N)]
     pub repeat_last_n: usize,
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod flags;
+mod laya;
 mod once;
 mod prepare;
 pub mod profile;

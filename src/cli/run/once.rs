@@ -14,7 +14,8 @@ use super::request::{Format, Request};
 use super::session::{self, Session};
 use super::trace::Tracer;
 use crate::cli::{console, input};
-use crate::engine::{Engine, Event, Outcome};
+use crate::dispatch;
+use crate::engine::{Event, Outcome, Runner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::{self, Determinism, RunReport};
 use crate::text::{Message, Role};
@@ -109,9 +110,11 @@ fn dry_run(session: &Session, prompt: Option<String>, format: Format) -> anyhow:
     let reply = request.task.max_tokens.unwrap_or(0);
     let is_tight =
         |prompt: &String| (prompt.len() + system + 512).saturating_add(reply) > session.context / 2;
-    match prompt.filter(|prompt| request.verbose || is_tight(prompt)) {
+    match prompt.filter(|prompt| {
+        request.verbose || session.plan.path == dispatch::Path::Laya || is_tight(prompt)
+    }) {
         Some(prompt) => drop(prepare(request, &session.preparer()?, prompt)?),
-        None => drop(prepare::template(&session.model.files, request.prompting)?),
+        None => drop(prepare::template(&session.files, request.prompting)?),
     }
     Ok(super::print_fields(&session.describe(), format)?)
 }
@@ -123,8 +126,8 @@ fn generate(
     report: &mut RunReport,
 ) -> anyhow::Result<()> {
     let (request, loading) = (session.request, Instant::now());
-    report.model_digest = session.model.files.digest.clone();
-    report.cached = session.model.files.cached;
+    report.model_digest = session.files.digest.clone();
+    report.cached = session.files.cached;
     report.context_length = Some(session.context);
     report.gpu_attempted = session.plan.gpu_attempted();
 
@@ -138,7 +141,7 @@ fn generate(
     report.tokens_dropped = prepared.tokens_dropped;
 
     let setting_up = Instant::now();
-    let mut engine = session.engine(opening, preparer.tokenizer.clone())?;
+    let mut engine = session.engine(opening, &preparer)?;
     report.load_ms = Some(loading.elapsed().as_millis());
     report.setup_ms = (report.gpu_attempted).then(|| setting_up.elapsed().as_millis());
 
@@ -157,8 +160,8 @@ fn generate(
     let mut tracer = Tracer::new(request, &preparer.tokenizer, engine.traits())?;
     tracer.prompt(&job)?;
     engine.submit(job);
-    let outcome = drive(&mut engine, &mut tracer, format);
-    report.backend = session.backend_report(&engine);
+    let outcome = drive(&mut *engine, &mut tracer, format);
+    report.backend = session.backend_report(&*engine);
     let error = record(outcome?, request.prompting.logprobs, &prompt, report);
     tracer.finish(&report)?;
     // The process is about to end, which frees these much faster.
@@ -174,7 +177,7 @@ fn generate(
 }
 
 /// Steps until the one job has finished, printing its tokens as they come.
-fn drive(engine: &mut Engine, tracer: &mut Tracer, format: Format) -> anyhow::Result<Outcome> {
+fn drive(engine: &mut dyn Runner, tracer: &mut Tracer, format: Format) -> anyhow::Result<Outcome> {
     let mut bar = None;
     let mut line_is_open = false;
     loop {

@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, Once, OnceLock};
 
+use super::laya::Questioner;
 use super::request::{Prompting, TaskSettings, Wrapping};
 use crate::cli::console;
-use crate::constraint::{Compiler, Constraint, Spec, Thinking};
+use crate::constraint::{Compiler, Constraint, Needs, Spec, Thinking};
 use crate::dispatch::Path;
 use crate::engine::{Job, JobId, Rules};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::ModelFiles;
-use crate::text::{ChatTemplate, Message, Prompt, Role, Tokenizer};
+use crate::text::{ChatTemplate, LayaFormat, Message, Prompt, Role, Tokenizer};
 
 const MAX_DEFAULT_TOKENS: usize = 4096;
 
@@ -30,6 +31,8 @@ pub struct Prepared {
 pub struct Preparer {
     pub tokenizer: Arc<Tokenizer>,
     template: Option<ChatTemplate>,
+    /// Lays out prompts on the `laya` path, in place of a template.
+    pub questioner: Option<Questioner>,
     /// A run with no constraint needs none.
     compiler: OnceLock<Result<Compiler>>,
     shortening_noticed: Once,
@@ -65,12 +68,29 @@ impl Preparer {
         Ok(Self {
             template: template(files, prompting)?,
             tokenizer: Arc::new(Tokenizer::load(files)?),
+            questioner: None,
             compiler: OnceLock::new(),
             shortening_noticed: Once::new(),
             prompting,
             path,
             context,
         })
+    }
+
+    pub fn for_laya(format: LayaFormat, prompting: Prompting, context: usize) -> Self {
+        Self {
+            template: None,
+            tokenizer: format.tokenizer.clone(),
+            compiler: Ok(Compiler::for_scoring(format.tokenizer.clone())).into(),
+            questioner: Some(Questioner::new(format, context, prompting.truncate)),
+            shortening_noticed: Once::new(),
+            prompting: Prompting {
+                show_constraint: false,
+                ..prompting
+            },
+            path: Path::Laya,
+            context,
+        }
     }
 
     fn compiler(&self) -> Result<&Compiler> {
@@ -118,6 +138,12 @@ impl Preparer {
             |message: &Message| message.role != Role::System && !message.content.trim().is_empty();
         if !messages.iter().any(spoken) {
             return Err(ErrorKind::InvalidInput.because("the prompt is empty"));
+        }
+        if compiled.is_none() {
+            self.path.admit(&Needs::default())?;
+        }
+        if let Some((questioner, compiled)) = self.questioner.as_ref().zip(compiled) {
+            return questioner.prepare(id, &messages, task, compiled.constraint.clone());
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
         add_system_turn(&mut messages, task.system.as_deref(), shown);

@@ -12,7 +12,8 @@ use crate::dispatch::Wish;
 use crate::engine::Settings;
 
 const DEFAULT_TOP_K: usize = 40;
-const DEFAULT_SEED: u64 = 299_792_458;
+pub const DEFAULT_REPEAT_LAST_N: usize = 64;
+pub const DEFAULT_SEED: u64 = 299_792_458;
 
 pub const STOP_WITH_CONSTRAINT: &str =
     "cannot be used with a constraint, since it could cut a valid result short";
@@ -24,6 +25,10 @@ pub struct Request {
     pub revalidate: bool,
     pub context: Option<usize>,
     pub spec: Option<Spec>,
+    /// Whether each line of a batch may bring a constraint of its own.
+    pub lines_constrain: bool,
+    /// A flag that is given and that only a model that generates can honour.
+    pub generating_flag: Option<&'static str>,
     pub task: TaskSettings,
     pub prompting: Prompting,
     pub engine: Settings,
@@ -129,6 +134,8 @@ impl Request {
             revalidate: diagnosis.revalidate,
             context: generation.context.map(NonZeroUsize::get),
             spec: args.constraint.spec()?,
+            lines_constrain: args.batch.batch_jsonl.is_some() && args.batch.template.is_none(),
+            generating_flag: super::laya::generating_flag(args),
             task: TaskSettings {
                 system: system.transpose()?,
                 max_tokens: generation.max_tokens.map(NonZeroUsize::get),

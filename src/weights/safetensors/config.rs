@@ -39,14 +39,21 @@ impl Config {
 
     /// `None` for null too.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.get_as(key, || self.describe(key))
+    }
+
+    /// As `get`, for another file than `config.json`.
+    pub fn get_as<T: DeserializeOwned>(
+        &self,
+        key: &str,
+        describe: impl Fn() -> String,
+    ) -> Result<Option<T>> {
         let Some(value) = self.0.get(key) else {
             return Ok(None);
         };
         serde_json::from_value(value.clone()).map_err(|error| {
-            ErrorKind::InvalidModelFile.because(format!(
-                "{} cannot be {value:.80}: {error}",
-                self.describe(key)
-            ))
+            ErrorKind::InvalidModelFile
+                .because(format!("{} cannot be {value:.80}: {error}", describe()))
         })
     }
 

@@ -57,7 +57,7 @@ impl Keys {
             ],
         ]);
         let mut run = Sha256::new_with_prefix(settings.to_string());
-        for path in session.model.weight_files() {
+        for path in session.files.weights.paths() {
             sample(path, &mut run).with_context(|| format!("cannot read {}", path.display()))?;
         }
         Ok(Self {

@@ -33,7 +33,7 @@ use super::request::{Format, Request};
 use super::session::{self, Session};
 use super::trace::Tracer;
 use crate::cli::{console, input};
-use crate::engine::{Engine, Event};
+use crate::engine::{Event, Runner};
 use crate::error::{ErrorKind, Result};
 use crate::report;
 
@@ -85,7 +85,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     let total = (!live).then(count).transpose()?;
     let feed = feed::start(todo()?, live, workers);
     let tokenizer = &reader.preparer.tokenizer;
-    let mut engine = session.engine(opening, tokenizer.clone())?;
+    let mut engine = session.engine(opening, &reader.preparer)?;
     let mut tracer = Tracer::new(&request, tokenizer, engine.traits())?;
 
     stop_at_ctrl_c()?;
@@ -96,7 +96,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
         let totals = writer.write_all(&feed.slots, &STOP);
         totals.inspect_err(|_| STOP.store(true, Ordering::Relaxed))
     });
-    let driven = drive(&mut engine, &feed.tickets, &mut tracer, &bar);
+    let driven = drive(&mut *engine, &feed.tickets, &mut tracer, &bar);
     if driven.is_err() {
         STOP.store(true, Ordering::Relaxed);
     }
@@ -107,7 +107,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
         super::join(feed.thread);
     }
     tracer.finish(&totals)?;
-    summarize(&totals, &session, &engine, started.elapsed());
+    summarize(&totals, &session, &*engine, started.elapsed());
     // The process is about to end, which frees these much faster.
     std::mem::forget((engine, reader));
 
@@ -165,7 +165,7 @@ fn progress_bar(total: Option<u64>, to_file: bool, request: &Request) -> Progres
 
 /// Keeps the engine's queue full and steps it. False if it was told to stop first.
 fn drive(
-    engine: &mut Engine,
+    engine: &mut dyn Runner,
     groups: &Receiver<Vec<Ticket>>,
     tracer: &mut Tracer,
     bar: &ProgressBar,
@@ -206,7 +206,7 @@ fn drive(
     Ok(false)
 }
 
-fn summarize(totals: &Totals, session: &Session, engine: &Engine, elapsed: Duration) {
+fn summarize(totals: &Totals, session: &Session, engine: &dyn Runner, elapsed: Duration) {
     console::notice(format_args!(
         "ok={} failed={} path={} gpu_attempted={} used_gpu={} prompt_tokens={} cached={} \
          tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
