@@ -54,15 +54,19 @@ fn into_text(bytes: Vec<u8>, what: &str) -> Result<String> {
         .ok_or_else(|| invalid("is not UTF-8 text; save it with the UTF-8 encoding"))
 }
 
-/// A whole file with `\n` line ends, and none after its last line.
+/// A whole file with `\n` line ends, up to the end of its last line that is not blank.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     open(path)?
         .take(MAX_TEXT_BYTES + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(path, error))?;
-    let text = into_text(bytes, &name(path))?.replace("\r\n", "\n");
-    Ok(text.trim_end_matches('\n').to_owned())
+    let text = into_text(bytes, &name(path))?;
+    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let last_word = text.trim_end().len();
+    let line_end = text[last_word..].find('\n');
+    text.truncate(line_end.map_or(text.len(), |offset| last_word + offset));
+    Ok(text)
 }
 
 /// A flag's value: the text of the file for `@path`, else the value itself.
@@ -96,6 +100,9 @@ impl Line {
             Ok(Value::Object(fields)) => return Ok(fields),
             _ if text.trim_start().starts_with('[') => {
                 "found a JSON array; `jq -c '.[]'` turns one into JSON Lines".to_owned()
+            }
+            Err(_) if text.contains("}\r{") => {
+                "found lines that end in CR; save it with LF".to_owned()
             }
             Ok(_) => "found another JSON value".to_owned(),
             Err(error) => error.to_string().replace(" line 1 column", " column"),

@@ -141,7 +141,7 @@ pub fn saved_forms(text: &str) -> [Vec<u8>; 4] {
     let marked = format!("\u{feff}{crlf}");
     [
         text.trim_end().into(),
-        format!("{crlf}\r\n").into(),
+        format!("{crlf}\r\n \r\n").into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.into(),
     ]
