@@ -29,6 +29,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('run', 'run', [CompletionResultType]::ParameterValue, 'Generate, for one prompt or a batch')
             [CompletionResult]::new('check', 'check', [CompletionResultType]::ParameterValue, 'Compile a constraint with no model, and test texts against it')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Describe a model: architecture, sizes, weight types, end tokens, template')
             [CompletionResult]::new('tokenize', 'tokenize', [CompletionResultType]::ParameterValue, 'Turn the text on stdin into a JSON array of token ids')
             [CompletionResult]::new('detokenize', 'detokenize', [CompletionResultType]::ParameterValue, 'Turn the JSON array of token ids on stdin into text')
             [CompletionResult]::new('pull', 'pull', [CompletionResultType]::ParameterValue, 'Download a model and print its local path')
@@ -114,6 +115,15 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
             break
         }
+        'tenon;inspect' {
+            [CompletionResult]::new('--offline', '--offline', [CompletionResultType]::ParameterName, 'Use only local and cached models')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object, with the chat template''s source')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
         'tenon;tokenize' {
             [CompletionResult]::new('--offline', '--offline', [CompletionResultType]::ParameterName, 'Use only local and cached models')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
@@ -176,6 +186,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
         'tenon;help' {
             [CompletionResult]::new('run', 'run', [CompletionResultType]::ParameterValue, 'Generate, for one prompt or a batch')
             [CompletionResult]::new('check', 'check', [CompletionResultType]::ParameterValue, 'Compile a constraint with no model, and test texts against it')
+            [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Describe a model: architecture, sizes, weight types, end tokens, template')
             [CompletionResult]::new('tokenize', 'tokenize', [CompletionResultType]::ParameterValue, 'Turn the text on stdin into a JSON array of token ids')
             [CompletionResult]::new('detokenize', 'detokenize', [CompletionResultType]::ParameterValue, 'Turn the JSON array of token ids on stdin into text')
             [CompletionResult]::new('pull', 'pull', [CompletionResultType]::ParameterValue, 'Download a model and print its local path')
@@ -188,6 +199,9 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             break
         }
         'tenon;help;check' {
+            break
+        }
+        'tenon;help;inspect' {
             break
         }
         'tenon;help;tokenize' {

@@ -31,6 +31,9 @@ _tenon() {
             tenon,help)
                 cmd="tenon__subcmd__help"
                 ;;
+            tenon,inspect)
+                cmd="tenon__subcmd__inspect"
+                ;;
             tenon,pull)
                 cmd="tenon__subcmd__pull"
                 ;;
@@ -55,6 +58,9 @@ _tenon() {
             tenon__subcmd__help,help)
                 cmd="tenon__subcmd__help__subcmd__help"
                 ;;
+            tenon__subcmd__help,inspect)
+                cmd="tenon__subcmd__help__subcmd__inspect"
+                ;;
             tenon__subcmd__help,pull)
                 cmd="tenon__subcmd__help__subcmd__pull"
                 ;;
@@ -71,7 +77,7 @@ _tenon() {
 
     case "${cmd}" in
         tenon)
-            opts="-q -h -V --quiet --help --version run check tokenize detokenize pull bench completions help"
+            opts="-q -h -V --quiet --help --version run check inspect tokenize detokenize pull bench completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -228,7 +234,7 @@ _tenon() {
             return 0
             ;;
         tenon__subcmd__help)
-            opts="run check tokenize detokenize pull bench completions help"
+            opts="run check inspect tokenize detokenize pull bench completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -311,6 +317,20 @@ _tenon() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tenon__subcmd__help__subcmd__inspect)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tenon__subcmd__help__subcmd__pull)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -342,6 +362,20 @@ _tenon() {
         tenon__subcmd__help__subcmd__tokenize)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tenon__subcmd__inspect)
+            opts="-q -h --offline --json --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi

@@ -10,13 +10,12 @@ use serde_json::{Value, json};
 
 use crate::command::*;
 
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 7] = [
     "--batch-jsonl=in.jsonl",
     "--regex=[a-z]{4}",
     "--temperature=2",
     "--batch-size=2",
     "--raw",
-    "-q",
     "--output=out.jsonl",
     "--resume",
 ];
@@ -30,7 +29,7 @@ fn input(lines: usize) -> String {
 fn job(lines: usize) -> (Folder, Vec<Value>) {
     let folder = Folder::new();
     folder.write("in.jsonl", input(lines));
-    let unbroken = untimed(&folder.run(&FLAGS[..6], "").exits(0).stdout);
+    let unbroken = untimed(&folder.run(&FLAGS[..5], "").exits(0).stdout);
     (folder, unbroken)
 }
 
@@ -112,10 +111,12 @@ fn results_are_never_overwritten_or_mixed_with_those_of_other_settings() {
     folder.run(&FLAGS, "").exits(0);
     let results = folder.read("out.jsonl");
     let with = |flags: &[&str]| folder.run(&[&FLAGS[..], flags].concat(), "");
-    folder.run(&FLAGS[..7], "").exits(4).says("--resume");
+    folder.run(&FLAGS[..6], "").exits(4).says("--resume");
     with(&["--top-k=3"]).exits(4).says("line 1 ");
     with(&["--shard=1/2"]).exits(4).says("line 2 ");
-    with(&["-n=99", "--no-drafts"]).exits(0);
+    with(&["-n=99", "--no-drafts"])
+        .exits(0)
+        .says("ok=0 failed=0 kept=3");
     let with_model = |model: &str| folder.tenon(&[&["run", model], &FLAGS[..]].concat(), "");
     with_model(&fixture("llama.gguf")).exits(4);
     std::fs::copy(MODEL, folder.path("moved.gguf")).unwrap();

@@ -49,7 +49,12 @@ pub struct PromptFlags {
     #[arg(short, long, value_name = "FILE", conflicts_with = "batch_jsonl")]
     pub input: Option<PathBuf>,
     /// The system turn
-    #[arg(long, value_name = "TEXT|@PATH", conflicts_with = "raw")]
+    #[arg(
+        long,
+        value_name = "TEXT|@PATH",
+        allow_hyphen_values = true,
+        conflicts_with = "raw"
+    )]
     pub system: Option<String>,
     /// Insist on the chat template, which is the default where the model has one
     #[arg(long, conflicts_with = "raw")]
@@ -145,7 +150,7 @@ pub struct BatchFlags {
     #[arg(long, value_name = "FILE")]
     pub batch_jsonl: Option<PathBuf>,
     /// Make each prompt from its line's fields, as in 'Review: {{ body }}'
-    #[arg(long, value_name = "TEXT|@PATH")]
+    #[arg(long, value_name = "TEXT|@PATH", allow_hyphen_values = true)]
     pub template: Option<String>,
     /// Copy these fields of each line to its result's `input`
     #[arg(long, value_name = "A,B", value_delimiter = ',')]

@@ -102,7 +102,8 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     }
     let totals = super::join(writing);
     bar.finish_and_clear();
-    let (all_answered, totals) = (driven?, totals?);
+    // Ctrl-C also ends a producer on stdin, which must not pass for the end of the input.
+    let (all_answered, totals) = (driven? && !STOP.load(Ordering::Relaxed), totals?);
     if all_answered {
         super::join(feed.thread);
     }
@@ -208,10 +209,11 @@ fn drive(
 
 fn summarize(totals: &Totals, session: &Session, engine: &dyn Runner, elapsed: Duration) {
     console::notice(format_args!(
-        "ok={} failed={} path={} gpu_attempted={} used_gpu={} prompt_tokens={} cached={} \
+        "ok={} failed={} kept={} path={} gpu_attempted={} used_gpu={} prompt_tokens={} cached={} \
          tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
         totals.ok,
         totals.failed,
+        totals.kept,
         session.backend_report(engine).path.unwrap_or_default(),
         session.plan.gpu_attempted(),
         engine.traits().is_gpu,

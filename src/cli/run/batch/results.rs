@@ -120,6 +120,7 @@ fn sync_folder_of(path: &Path) -> io::Result<()> {
 /// Where some records end.
 #[derive(Clone, Copy, Default)]
 struct Extent {
+    lines: usize,
     last_line: u64,
     end: u64,
     /// The size of the records alone: less than `end` if something else lies among them.
@@ -129,6 +130,7 @@ struct Extent {
 fn extent(mut records: impl Iterator<Item = Result<Record>>) -> Result<Extent> {
     records.try_fold(Extent::default(), |so_far, record| {
         record.map(|record| Extent {
+            lines: so_far.lines + 1,
             last_line: record.line,
             end: record.end,
             bytes: so_far.bytes + record.bytes.len() as u64,
@@ -197,6 +199,14 @@ impl ResultsFile {
             results.mode = Mode::Waiting(extent(kept(&results.path)?)?);
         }
         Ok(results)
+    }
+
+    /// How many results are kept. Known until the first line is added.
+    pub fn kept_lines(&self) -> usize {
+        match self.mode {
+            Mode::Waiting(kept) => kept.lines,
+            _ => 0,
+        }
     }
 
     fn merge_path(&self) -> PathBuf {

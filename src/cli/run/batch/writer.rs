@@ -26,6 +26,8 @@ const PLAIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Totals {
     pub ok: usize,
     pub failed: usize,
+    /// Results of an earlier run.
+    pub kept: usize,
     pub prompt_tokens: usize,
     pub tokens_cached: usize,
     pub tokens_generated: usize,
@@ -58,13 +60,17 @@ impl Writer {
         gpu_attempted: bool,
         logprobs: usize,
     ) -> Self {
+        let totals = Totals {
+            kept: file.as_ref().map_or(0, ResultsFile::kept_lines),
+            ..Totals::default()
+        };
         Self {
             sink: match file {
                 Some(file) => Sink::File(Box::new(file)),
                 None => Sink::Stdout(BufWriter::new(io::stdout())),
             },
             bar,
-            totals: Totals::default(),
+            totals,
             gpu_attempted,
             logprobs,
             unsynced: None,
