@@ -244,3 +244,25 @@ impl Tensors for RandomTensors<'_> {
         Ok(required.then(|| Self::uniform(!self.seed(name), length, 0.0, 0.5)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::program::Op;
+
+    #[test]
+    fn layers_share_their_buffers_and_only_the_last_narrows() {
+        let header = Header {
+            layers: vec![Mixer::FULL; 3],
+            ..tiny(Architecture::Qwen3)
+        };
+        let program = program(&header, Mix::Q4KMedium, 0).unwrap();
+        assert_eq!(program.widths, [256, 512, 256, 256]);
+        let narrows = |ops: &Vec<Op>| ops.iter().position(|op| matches!(op, Op::Narrow(_)));
+        assert_eq!(
+            program.layers.iter().map(narrows).collect::<Vec<_>>(),
+            [None, None, Some(2)]
+        );
+        assert_eq!(program.head.format(), Format::Block(BlockFormat::Q6K));
+    }
+}

@@ -55,3 +55,23 @@ pub fn table(rotation: &Rotation, context: usize) -> Rope {
         magnitude: rotation.magnitude,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_factors_apply_only_past_the_original_context() {
+        let scaling = RopeScaling::LongRope {
+            original: 64,
+            short: vec![1.0, 2.0],
+            long: vec![4.0, 8.0],
+        };
+        let rotation = Rotation {
+            scaling,
+            ..Rotation::plain(16.0, 4)
+        };
+        assert_eq!(table(&rotation, 64).frequencies, [1.0, 0.125]);
+        assert_eq!(table(&rotation, 65).frequencies, [0.25, 0.03125]);
+    }
+}

@@ -233,7 +233,11 @@ impl Header {
             within("the feed-forward size", self.feed_forward, MAX_WIDTH)?;
         }
         if let Some(experts) = self.experts {
-            within("the number of experts", experts.count, 4096)?;
+            within(
+                "the number of experts in a layer",
+                experts.count,
+                (1 << 17) / self.layers.len(),
+            )?;
             within(
                 "the number of experts per token",
                 experts.chosen,

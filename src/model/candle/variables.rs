@@ -86,3 +86,28 @@ impl SimpleBackend for Variables<'_> {
         self.catalog.contains(name)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::weights::{Format, random};
+
+    #[test]
+    fn candle_reads_each_block_type_as_we_do() {
+        for format in BlockFormat::ALL {
+            let weight = random::weight(Format::Block(format), [8, 512], 2);
+            let (QMatMul::QTensor(blocks), Some(_)) =
+                (matrix(&weight, &Device::Cpu).unwrap(), block_type(format))
+            else {
+                assert_eq!(block_type(format), None);
+                continue;
+            };
+            let values = blocks
+                .dequantize(&Device::Cpu)
+                .unwrap()
+                .to_vec2::<f32>()
+                .unwrap();
+            assert_eq!(values.concat(), weight.to_f32(), "{format:?}");
+        }
+    }
+}

@@ -1,40 +1,20 @@
 //! An object of `config.json`, with typed look-ups.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{ErrorKind, Result};
+use crate::source::read_json;
 use crate::weights::settings::Settings;
-
-/// MLX lists a setting for each module, which makes a few hundred kilobytes.
-const MAX_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config(pub Map<String, Value>);
 
 impl Config {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut text = Vec::new();
-        File::open(path)
-            .and_then(|file| {
-                DecodeReaderBytes::new(file)
-                    .take(MAX_BYTES)
-                    .read_to_end(&mut text)
-            })
-            .map_err(|error| {
-                ErrorKind::IoError.because(format!("cannot read {}: {error}", path.display()))
-            })?;
-        serde_json::from_slice(&text).map(Self).map_err(|error| {
-            ErrorKind::InvalidModelFile.because(format!(
-                "{} is not a JSON object of at most {MAX_BYTES} bytes: {error}",
-                path.display()
-            ))
-        })
+        read_json(path).map(Self)
     }
 
     /// `None` for null too.
@@ -53,7 +33,7 @@ impl Config {
         };
         serde_json::from_value(value.clone()).map_err(|error| {
             ErrorKind::InvalidModelFile
-                .because(format!("{} cannot be {value:.80}: {error}", describe()))
+                .because(format!("{} cannot be {value}: {error}", describe()))
         })
     }
 
