@@ -74,7 +74,7 @@ impl Copy {
     }
 
     #[track_caller]
-    fn is_refused_with(self, words: &[&str]) {
+    fn assert_refused(self, words: &[&str]) {
         let Error { kind, message, .. } = load(&self.model).unwrap_err();
         assert_eq!(kind.exit_code(), 4, "{message}");
         assert!(
@@ -162,18 +162,18 @@ fn cut_off_and_foreign_files_are_named() {
         for length in [20, 1000, 100_000] {
             Copy::of(name)
                 .edit(|bytes| bytes.truncate(length))
-                .is_refused_with(&["cut off"]);
+                .assert_refused(&["cut off"]);
         }
         Copy::of(name)
             .edit(|bytes| _ = bytes.pop())
-            .is_refused_with(&["cut off"]);
-        Copy::of(name).edit(Vec::clear).is_refused_with(&["empty"]);
+            .assert_refused(&["cut off"]);
+        Copy::of(name).edit(Vec::clear).assert_refused(&["empty"]);
         Copy::of(name)
             .edit(|bytes| *bytes = b"<!DOCTYPE html>".to_vec())
-            .is_refused_with(&["DOCTYPE"]);
+            .assert_refused(&["DOCTYPE"]);
         Copy::of(name)
             .edit(|bytes| *bytes = b"version https://git-lfs".to_vec())
-            .is_refused_with(&["LFS"]);
+            .assert_refused(&["LFS"]);
     }
 }
 
@@ -183,25 +183,25 @@ fn absurd_sizes_are_refused() {
     let gguf = || Copy::of("llama.gguf");
     gguf()
         .patch("GGUF", 8, huge)
-        .is_refused_with(&["tensors", "limit"]);
+        .assert_refused(&["tensors", "limit"]);
     gguf()
         .patch("GGUF", 16, huge)
-        .is_refused_with(&["keys", "limit"]);
+        .assert_refused(&["keys", "limit"]);
     gguf()
         .patch("GGUF", 24, huge)
-        .is_refused_with(&["name", "limit"]);
+        .assert_refused(&["name", "limit"]);
     gguf()
         .patch("tokenizer.ggml.tokens", 29, huge)
-        .is_refused_with(&["list", "limit"]);
+        .assert_refused(&["list", "limit"]);
     gguf()
         .patch("token_embd.weight", 21, huge)
-        .is_refused_with(&["tensor", "limit"]);
+        .assert_refused(&["tensor", "limit"]);
     gguf()
         .patch("llama.block_count", 21, &[255; 4])
-        .is_refused_with(&["layers", "4294967295"]);
+        .assert_refused(&["layers", "4294967295"]);
     Copy::of("llama")
         .edit(|bytes| bytes[..8].copy_from_slice(huge))
-        .is_refused_with(&["header claims"]);
+        .assert_refused(&["header claims"]);
     for key in [
         "hidden_size",
         "num_hidden_layers",
@@ -214,7 +214,7 @@ fn absurd_sizes_are_refused() {
         for size in [json!(0), json!(-1), json!(u64::MAX), json!("many")] {
             Copy::of("llama")
                 .configure(json!({key: size}))
-                .is_refused_with(&[]);
+                .assert_refused(&[]);
         }
     }
 }
@@ -223,15 +223,15 @@ fn absurd_sizes_are_refused() {
 fn missing_and_misshapen_tensors_are_named() {
     Copy::of("llama.gguf")
         .patch("blk.1.ffn_up", 0, b"x")
-        .is_refused_with(&["no tensor `blk.1.ffn_up.weight`"]);
+        .assert_refused(&["no tensor `blk.1.ffn_up.weight`"]);
     Copy::of("qwen2.gguf")
         .patch("blk.0.attn_k.bias", 0, b"x")
-        .is_refused_with(&["no tensor `blk.0.attn_k.bias`"]);
+        .assert_refused(&["no tensor `blk.0.attn_k.bias`"]);
     Copy::of("llama")
         .configure(json!({"tie_word_embeddings": false}))
-        .is_refused_with(&["no tensor `lm_head.weight`"]);
+        .assert_refused(&["no tensor `lm_head.weight`"]);
     let narrower = Copy::of("llama").configure(json!({"intermediate_size": 32}));
-    narrower.is_refused_with(&[
+    narrower.assert_refused(&[
         "`model.layers.0.mlp.gate_proj.weight` has shape [64, 64], expected [32, 64]",
     ]);
     let copy = Copy::of("llama");
@@ -246,13 +246,13 @@ fn missing_and_misshapen_tensors_are_named() {
 fn unsupported_variants_are_refused_by_name() {
     Copy::of("llama.gguf")
         .patch("llama", 0, b"mamba")
-        .is_refused_with(&["unknown architecture \"mamba\""]);
+        .assert_refused(&["unknown architecture \"mamba\""]);
     Copy::of("llama.gguf")
         .patch("token_embd.weight", 37, &[16])
-        .is_refused_with(&["token_embd.weight", "IQ2_XXS"]);
+        .assert_refused(&["token_embd.weight", "IQ2_XXS"]);
     Copy::of("qwen2-yarn.gguf")
         .patch("yarn", 0, b"wool")
-        .is_refused_with(&["rope.scaling.type", "wool"]);
+        .assert_refused(&["rope.scaling.type", "wool"]);
     let packed = |settings| json!({"quantization_config": settings});
     for (changes, name) in [
         (json!({"model_type": "mamba"}), "mamba"),
@@ -284,9 +284,7 @@ fn unsupported_variants_are_refused_by_name() {
             "nvfp4",
         ),
     ] {
-        Copy::of("llama")
-            .configure(changes)
-            .is_refused_with(&[name]);
+        Copy::of("llama").configure(changes).assert_refused(&[name]);
     }
 }
 
