@@ -82,7 +82,7 @@ impl Spare {
             load,
             free: traits.free_tokens,
             most: traits.max_step_tokens,
-            saving: 1.25 * traits.free_tokens as f32 / sequences as f32,
+            saving: traits.free_tokens as f32 / sequences as f32,
         }
     }
 

@@ -120,14 +120,12 @@ impl Evidence {
                 within_word,
                 ..
             } => {
-                let odds = [0.7, 0.7, 0.9, 1.1, 1.6, 4.0][match_size as usize]
-                    * if undisputed { 1.0 } else { 0.3 }
-                    * if within_word { 6.0 } else { 1.0 };
+                let odds = [0.8, 0.8, 1.2, 1.4, 2.8, 9.0][match_size as usize]
+                    * if undisputed { 1.0 } else { 0.33 }
+                    * if within_word { 4.0 } else { 1.0 };
                 odds / (1.0 + odds)
             }
-            Self::Mention => 0.65,
-            Self::Field => 0.7,
-            Self::Closer { copy_allowed: true } => 0.6,
+            Self::Mention | Self::Field | Self::Closer { copy_allowed: true } => 0.6,
             Self::Closer { .. } => 0.7,
         }
     }
