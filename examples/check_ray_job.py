@@ -30,6 +30,8 @@ def run_on_ray(batch: Path, arguments: list[str], folder: Path) -> list[str]:
     keep_ray_on_this_machine(folder)
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)
     import ray
+
+    # isort: split
     from ray_job import Tenon, results
 
     killed = folder / "killed"
