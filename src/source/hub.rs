@@ -61,9 +61,16 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<Mo
             let has = |name| files.companion(name).is_some();
             offline
                 || files.folder.is_none()
-                || ["config.json", "tokenizer.json", "tokenizer_config.json"]
-                    .into_iter()
-                    .all(has)
+                || [
+                    ["config.json", "tokenizer.json", "tokenizer_config.json"],
+                    [
+                        "rl_agent_config.json",
+                        "encoder/config.json",
+                        "tokenizer/tokenizer.json",
+                    ],
+                ]
+                .into_iter()
+                .any(|needed| needed.into_iter().all(has))
         })
 }
 

@@ -1,8 +1,11 @@
 //! The `laya` path, against the answers of the `laya` Python package.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
-use crate::command::{Ended, Folder, fixture, json_lines, tenon};
+use crate::command::{BINARY, Ended, Folder, fixture, json_lines, tenon};
+use crate::mock_hub::{COMMIT, MockHub};
 
 const FILES: [&str; 5] = [
     "model.safetensors",
@@ -298,14 +301,43 @@ fn an_unsupported_variant_is_refused_by_name() {
     }
 }
 
+fn spam_by_name(folder: &Folder, hub: &MockHub) -> String {
+    let mut command = Command::new(BINARY);
+    command
+        .env_clear()
+        .env("HF_HOME", folder.root())
+        .env("HF_ENDPOINT", &hub.endpoint);
+    let output = command
+        .args(["run", "org/repo"])
+        .args(SPAM)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 #[test]
-fn a_model_that_the_package_downloaded_is_found_by_name() {
-    let (repository, commit) = ("huggingface/hub/models--org--laya", "a".repeat(40));
-    let folder = copied(&format!("{repository}/snapshots/{commit}"));
+fn a_download_leaves_the_repositorys_other_models() {
+    let contents = FILES.map(|name| std::fs::read(fixture(&format!("laya/{name}"))).unwrap());
+    let mut files = Vec::from_iter(FILES.into_iter().zip(contents.iter().map(Vec::as_slice)));
+    files.push(("multilingual/model.safetensors", b"another model"));
+    let hub = MockHub::serving(&files);
+    assert_eq!(spam_by_name(&Folder::new(), &hub), spam(&[]).stdout);
+    assert!(
+        !hub.requests()
+            .iter()
+            .any(|request| request.path.contains("multilingual"))
+    );
+}
+
+#[test]
+fn what_the_package_downloaded_is_used_without_asking_the_hub() {
+    let (repository, hub) = ("hub/models--org--repo", MockHub::serving(&[]));
+    let folder = copied(&format!("{repository}/snapshots/{COMMIT}"));
     std::fs::create_dir(folder.path(repository).join("refs")).unwrap();
-    folder.write(&format!("{repository}/refs/main"), commit);
-    let named = folder.tenon(&[&["run", "org/laya"][..], &SPAM].concat(), "");
-    assert_eq!(named.exits(0).stdout, spam(&[]).stdout);
+    folder.write(&format!("{repository}/refs/main"), COMMIT);
+    assert_eq!(spam_by_name(&folder, &hub), spam(&[]).stdout);
+    assert!(hub.requests().is_empty());
 }
 
 #[test]
