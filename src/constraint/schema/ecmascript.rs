@@ -8,8 +8,9 @@ use crate::constraint::limits::MAX_NESTING;
 
 const MAX_PATTERN_BYTES: usize = 100_000;
 const MAX_REPEAT: u32 = 1_000_000;
-const SPACES: &str =
-    r"[\t-\r \xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}\x{FEFF}]";
+/// Validators disagree on whether a few characters are spaces, so those fit neither `\s` nor `\S`.
+const SURE_SPACES: &str = r"[\s--\x85]";
+const POSSIBLE_SPACES: &str = r"[\s\x1C-\x1F\x{FEFF}]";
 
 pub enum Fault {
     Malformed(&'static str),
@@ -202,7 +203,7 @@ impl<'a> Parser<'a> {
             }
             '\\' if self.eat("A") => Part::Start,
             '\\' if self.eat("Z") || self.eat("z") => Part::End,
-            '\\' => Part::Class(self.escape()?),
+            '\\' => Part::Class(self.escape(false)?),
             character => Part::Class(range(character, character)),
         })
     }
@@ -236,9 +237,9 @@ impl<'a> Parser<'a> {
         let negated = self.eat("^");
         let mut class = ClassUnicode::empty();
         while !self.eat("]") {
-            let mut member = self.member()?;
+            let mut member = self.member(negated)?;
             if !self.rest.starts_with("-]") && self.eat("-") {
-                let end = self.member()?;
+                let end = self.member(negated)?;
                 match (only(&member), only(&end)) {
                     (Some(first), Some(last)) if first <= last => member = range(first, last),
                     (Some(_), Some(_)) => return Err(Fault::Malformed("a range is out of order")),
@@ -254,18 +255,26 @@ impl<'a> Parser<'a> {
         Ok(class)
     }
 
-    fn member(&mut self) -> Result<ClassUnicode, Fault> {
+    fn member(&mut self, negated: bool) -> Result<ClassUnicode, Fault> {
         match self.next()? {
-            '\\' => self.escape(),
+            '\\' => self.escape(negated),
             character => Ok(range(character, character)),
         }
     }
 
-    fn escape(&mut self) -> Result<ClassUnicode, Fault> {
+    fn escape(&mut self, negated: bool) -> Result<ClassUnicode, Fault> {
         let character = match self.next()? {
             letter @ ('d' | 'D') => return named("[0-9]", letter == 'd'),
             letter @ ('w' | 'W') => return named("[0-9A-Za-z_]", letter == 'w'),
-            letter @ ('s' | 'S') => return named(SPACES, letter == 's'),
+            letter @ ('s' | 'S') => {
+                let is_excluded = negated == (letter == 's');
+                let spaces = if is_excluded {
+                    POSSIBLE_SPACES
+                } else {
+                    SURE_SPACES
+                };
+                return named(spaces, letter == 's');
+            }
             letter @ ('p' | 'P') if self.eat("{") => {
                 return named(&format!(r"\p{{{}}}", self.until('}')?), letter == 'p');
             }

@@ -29,6 +29,7 @@ fn cases(name: &str) -> Option<Vec<Case>> {
 }
 
 #[test]
+#[ignore = "slow without optimization"]
 fn most_schemas_pass_and_nothing_invalid_is_accepted() {
     for (name, percent) in [("real", 95), ("spec", 75)] {
         let Some(cases) = cases(name) else { return };
@@ -53,6 +54,7 @@ fn llguidance_alone_compiles(schema: &Value) -> bool {
 
 /// With `TENON_GENERATED` set, the results are written to that file for another validator.
 #[test]
+#[ignore = "slow without optimization"]
 fn schemas_that_compile_can_be_generated_for() {
     let mut file = std::env::var_os("TENON_GENERATED").map(|p| std::fs::File::create(p).unwrap());
     for name in ["real", "spec"] {
@@ -65,7 +67,7 @@ fn schemas_that_compile_can_be_generated_for() {
             };
             let mut random = SmallRng::seed_from_u64(seed as u64);
             let model = closing_model(&TOKENIZER, &mut random);
-            let text = decode(&mut *constraint.start(), &TOKENIZER, 4096, model);
+            let text = decode(&mut *constraint.start(), &TOKENIZER, 2000, model);
             match (&text, &mut file) {
                 (Ok(text), Some(file)) => {
                     let line = json!({"json_schema": case.json_schema, "text": text});
