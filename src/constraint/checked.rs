@@ -100,7 +100,7 @@ impl Checked {
         if monitor.is_alert() {
             // Testing a value is costly, so of the tokens that end a string only the likely are.
             let all = !(monitor.is_testing() && monitor.is_in_string());
-            let quoted = vocabulary.tries().quoted.iter();
+            let quoted = vocabulary.tries().quoted().0.iter();
             suspects.extend(quoted.filter(|&token| all || vocabulary.text(token)[0] == b'"'));
         }
         let ways = self.abandoned.iter();
@@ -108,9 +108,11 @@ impl Checked {
             .filter_map(|way| way.text.strip_prefix(&self.text[..]))
             .collect();
         if !tails.is_empty() {
-            let trie = &vocabulary.tries().all;
-            let repeats =
-                |&token: &u32| tails.iter().any(|tail| trie.token(token).starts_with(tail));
+            let repeats = |&token: &u32| {
+                tails
+                    .iter()
+                    .any(|tail| vocabulary.text(token).starts_with(tail))
+            };
             suspects.extend((0..vocabulary.size()).filter(repeats));
         }
         suspects

@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use llguidance::earley::Parser;
+use toktrie::Recognizer;
 
 use super::Matcher;
-use super::masks::{Search, StringMasks};
+use super::masks::{KnownMasks, Leaving, Search};
 use super::rules::Rules;
 use super::schema::Inside;
 use super::vocabulary::Vocabulary;
@@ -33,8 +34,9 @@ fn too_hard(error: impl Display) -> Error {
 pub struct Earley {
     parser: Parser,
     pub vocabulary: Arc<Vocabulary>,
-    /// Present if the text is JSON.
-    string_masks: Option<Arc<StringMasks>>,
+    known: Arc<KnownMasks>,
+    is_json: bool,
+    is_regular: bool,
     /// For each token consumed: its length, and where it left the text.
     consumed: Vec<(usize, Inside)>,
     forced: Option<Vec<u32>>,
@@ -42,11 +44,13 @@ pub struct Earley {
 
 impl Earley {
     pub fn new(rules: &Rules, vocabulary: Arc<Vocabulary>, is_json: bool) -> Self {
-        let (parser, string_masks) = rules.start();
+        let (parser, known) = rules.start();
         Self {
             parser,
             vocabulary,
-            string_masks: is_json.then_some(string_masks),
+            known,
+            is_json,
+            is_regular: rules.is_regular,
             consumed: Vec::new(),
             forced: None,
         }
@@ -70,10 +74,16 @@ impl Matcher for Earley {
         if let Some(&first) = self.forced()?.first() {
             return Ok(Some(Allowed::Few(Arc::new([first]))));
         }
-        let in_string = self.inside() != Inside::Nothing;
         let search = Search {
             tries: self.vocabulary.tries(),
-            known: self.string_masks.as_deref().filter(|_| in_string),
+            known: &self.known,
+            leaving: if self.is_regular {
+                Leaving::None
+            } else if self.is_json && self.inside() != Inside::Nothing {
+                Leaving::Quoted
+            } else {
+                Leaving::Any
+            },
         };
         let forced = self.parser.currently_forced_bytes().to_vec();
         let mask = self.parser.compute_bias(&search, &forced);
@@ -87,7 +97,9 @@ impl Matcher for Earley {
             let text = self.forced_text().to_vec();
             let trie = &self.vocabulary.tries().all;
             let can_grow = |tail: &[u8]| {
-                (self.parser).with_recognizer(|parser| trie.has_valid_extensions(parser, tail))
+                (self.parser).with_recognizer(|parser| {
+                    trie.find(parser, tail, |_, length| length > tail.len())
+                })
             };
             self.forced = Some(match text.is_empty() {
                 true => Vec::new(),
@@ -128,7 +140,6 @@ impl Matcher for Earley {
 }
 
 pub fn can_go_on(parser: &mut Parser) -> bool {
-    use toktrie::Recognizer;
     parser.with_recognizer(|parser| {
         parser.trie_started("can_go_on");
         let found = (0..0xFF).any(|byte| parser.byte_allowed(byte));

@@ -4,12 +4,17 @@
 //! allowed at once and only the rest are tried. These are llguidance's slices, but each trie is
 //! built when first needed: building them all costs more than a short run.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use derivre::StateID;
 use llguidance::earley::{BiasComputer, ParserRecognizer};
 use rustc_hash::FxHashMap;
-use toktrie::{INVALID_TOKEN, SimpleVob, TokRxInfo, TokTrie};
+use toktrie::{SimpleVob, TokTrie};
+
+use super::rules::NO_VOCABULARY;
+use super::trie::{self, Trie};
+use super::vocabulary::text_of;
+use crate::text::Tokenizer;
 
 /// The most characters in the plain tokens of each slice, longest first.
 const SLICE_LENGTHS: [Option<usize>; 3] = [None, Some(16), Some(8)];
@@ -25,34 +30,62 @@ pub fn slices() -> Vec<String> {
 }
 
 pub struct Tries {
-    pub all: TokTrie,
+    tokenizer: Arc<Tokenizer>,
+    sorted: Vec<u32>,
+    pub all: Trie,
     /// The tokens with a `"`, which alone can leave a JSON string.
-    pub quoted: SimpleVob,
-    quoted_trie: OnceLock<TokTrie>,
+    quoted: OnceLock<(SimpleVob, Trie)>,
     /// Each slice's tokens, and a trie of all the others.
-    slices: [OnceLock<(SimpleVob, TokTrie)>; SLICE_LENGTHS.len()],
+    slices: [OnceLock<(SimpleVob, Trie)>; SLICE_LENGTHS.len()],
 }
 
 impl Tries {
-    pub fn new(texts: &[Vec<u8>]) -> Self {
-        let all = TokTrie::from(&TokRxInfo::new(texts.len() as u32, INVALID_TOKEN), texts);
+    pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
+        let size = tokenizer.vocabulary_size() as u32;
+        let sorted = trie::sorted(size, |token| text_of(&tokenizer, token));
         Self {
-            quoted: select(&all, |text| text.contains(&b'"')),
-            all,
-            quoted_trie: OnceLock::new(),
+            all: Trie::new(
+                sorted
+                    .iter()
+                    .map(|&token| (token, tokenizer.token_bytes(token))),
+            ),
+            tokenizer,
+            sorted,
+            quoted: OnceLock::new(),
             slices: Default::default(),
         }
     }
 
-    fn slice(&self, index: usize) -> &(SimpleVob, TokTrie) {
+    fn no_tokens(&self) -> SimpleVob {
+        SimpleVob::alloc(self.tokenizer.vocabulary_size())
+    }
+
+    /// The tokens that are `wanted`, and a trie of them or of the others.
+    fn select(&self, wanted: impl Fn(&[u8]) -> bool, in_trie: bool) -> (SimpleVob, Trie) {
+        let mut set = self.no_tokens();
+        for token in 0..self.tokenizer.vocabulary_size() as u32 {
+            set.set(token as usize, wanted(text_of(&self.tokenizer, token)));
+        }
+        let tokens = self
+            .sorted
+            .iter()
+            .filter(|&&token| set.is_allowed(token) == in_trie);
+        let trie = Trie::new(tokens.map(|&token| (token, self.tokenizer.token_bytes(token))));
+        (set, trie)
+    }
+
+    pub fn quoted(&self) -> &(SimpleVob, Trie) {
+        self.quoted
+            .get_or_init(|| self.select(|text| text.contains(&b'"'), true))
+    }
+
+    fn slice(&self, index: usize) -> &(SimpleVob, Trie) {
         self.slices[index].get_or_init(|| {
             let is_plain = |c: char| !matches!(c, '"' | '\\' | ..='\x1F' | '\x7F');
             let lengths = 1..=SLICE_LENGTHS[index].unwrap_or(usize::MAX);
             let fits =
                 |text: &str| text.chars().all(is_plain) && lengths.contains(&text.chars().count());
-            let plain = select(&self.all, |text| str::from_utf8(text).is_ok_and(fits));
-            let others = self.all.filter(&plain.negated());
-            (plain, others)
+            self.select(|text| str::from_utf8(text).is_ok_and(fits), false)
         })
     }
 
@@ -63,62 +96,73 @@ impl Tries {
             lexer.subsume_possible(state)
                 && (lexer.check_subsume(state, index, SUBSUME_BUDGET, None)).unwrap_or(false)
         });
-        let (mut mask, untried) = match slice.map(|index| self.slice(index)) {
-            Some((plain, others)) => (plain.clone(), others),
-            None => (self.all.alloc_token_set(), &self.all),
-        };
-        untried.add_bias(parser, &mut mask, &[]);
-        mask
+        match slice.map(|index| self.slice(index)) {
+            Some((plain, others)) => with_allowed(plain.clone(), others, parser, &[]),
+            None => with_allowed(self.no_tokens(), &self.all, parser, &[]),
+        }
     }
 }
 
-fn select(trie: &TokTrie, wanted: impl Fn(&[u8]) -> bool) -> SimpleVob {
-    let mut set = trie.alloc_token_set();
-    let tokens = (0..trie.vocab_size() as u32).filter(|&token| wanted(trie.token(token)));
-    tokens.for_each(|token| set.allow_token(token));
-    set
+fn with_allowed(
+    mut mask: SimpleVob,
+    trie: &Trie,
+    parser: &mut ParserRecognizer,
+    forced: &[u8],
+) -> SimpleVob {
+    trie.find(parser, forced, |token, _| {
+        mask.allow_token(token);
+        false
+    });
+    mask
 }
 
-/// By lexer state inside a JSON string: the allowed tokens that stay inside it.
+/// By lexer state: the allowed tokens that surely stay inside the lexeme.
 #[derive(Default)]
-pub struct StringMasks(Mutex<FxHashMap<StateID, SimpleVob>>);
+pub struct KnownMasks(Mutex<FxHashMap<StateID, SimpleVob>>);
+
+/// Which tokens could leave the open lexeme, and so depend on more than the lexer's state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leaving {
+    Any,
+    Quoted,
+    /// The grammar is one lexeme.
+    None,
+}
 
 pub struct Search<'a> {
     pub tries: &'a Tries,
-    /// Present inside a JSON string.
-    pub known: Option<&'a StringMasks>,
+    pub known: &'a KnownMasks,
+    pub leaving: Leaving,
 }
 
 impl BiasComputer for Search<'_> {
     fn compute_bias(&self, parser: &mut ParserRecognizer, forced: &[u8]) -> SimpleVob {
         let tries = self.tries;
         if !forced.is_empty() {
-            let mut mask = tries.all.alloc_token_set();
-            tries.all.add_bias(parser, &mut mask, forced);
-            return mask;
+            return with_allowed(tries.no_tokens(), &tries.all, parser, forced);
         }
-        let Some(StringMasks(known)) = self.known else {
-            return tries.mask(parser);
+        let leaving = match self.leaving {
+            Leaving::Any => return tries.mask(parser),
+            Leaving::Quoted => Some(tries.quoted()),
+            Leaving::None => None,
         };
-        let mut known = known.lock().expect("no holder panics");
+        let mut known = self.known.0.lock().expect("no holder panics");
         let state = parser.lexer_state();
-        if let Some(mut mask) = known.get(&state).cloned() {
-            let leaving = (tries.quoted_trie).get_or_init(|| tries.all.filter(&tries.quoted));
-            leaving.add_bias(parser, &mut mask, &[]);
-            return mask;
+        match (known.get(&state).cloned(), leaving) {
+            (Some(mask), Some((_, trie))) => return with_allowed(mask, trie, parser, &[]),
+            (Some(mask), None) => return mask,
+            (None, _) => {}
         }
         let mask = tries.mask(parser);
         if known.len() * size_of_val(mask.as_slice()) > MAX_MASK_BYTES {
             known.clear();
         }
-        known
-            .entry(state)
-            .or_insert(mask.clone())
-            .sub(&tries.quoted);
+        let staying = known.entry(state).or_insert(mask.clone());
+        leaving.inspect(|(tokens, _)| staying.sub(tokens));
         mask
     }
 
     fn trie(&self) -> &TokTrie {
-        &self.tries.all
+        NO_VOCABULARY.tok_trie()
     }
 }

@@ -18,6 +18,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod think;
+mod trie;
 mod vocabulary;
 
 use std::sync::Arc;

@@ -84,7 +84,7 @@ impl Prepared {
             .size_limit(64 << 20)
             .build();
         let whole = whole.map_err(super::rules::does_not_compile)?;
-        let rules = Builder::regular(Ast::Regex(source.clone()))?;
+        let rules = Builder::new()?.regular(Ast::Regex(source.clone()))?;
         Ok(Self::plain(rules, Source::Regex(source, whole), is_bounded))
     }
 
@@ -96,7 +96,8 @@ impl Prepared {
         if let Some(option) = options.iter().find(|&option| !seen.insert(option)) {
             return Err(invalid(format!("the option {option:?} is given twice")));
         }
-        let rules = Builder::regular(Ast::Or(options.iter().cloned().map(Ast::Literal).collect()))?;
+        let rules = Builder::new()?
+            .regular(Ast::Or(options.iter().cloned().map(Ast::Literal).collect()))?;
         let needs = Needs {
             rewind: Some("--choice scores each option on a fork of the prompt".to_owned()),
             closed_set: Some(options.to_vec()),

@@ -13,7 +13,7 @@ use toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 
 use super::language::reading_work;
 use super::limits::{MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, past_limit};
-use super::masks::{self, StringMasks};
+use super::masks::{self, KnownMasks};
 use crate::error::{Error, RefusalKind, Result};
 
 pub type Symbol = SymIdx;
@@ -46,8 +46,10 @@ pub fn does_not_compile(error: impl Display) -> Error {
 
 pub struct Rules {
     pub grammar: Arc<CGrammar>,
+    /// Whether the whole text is one lexeme.
+    pub is_regular: bool,
     /// Its clones share one lexer, and so the masks that were found for that lexer's states.
-    fresh: Mutex<(Parser, Arc<StringMasks>)>,
+    fresh: Mutex<(Parser, Arc<KnownMasks>)>,
 }
 
 impl Rules {
@@ -61,7 +63,11 @@ impl Rules {
             )
             .map_err(does_not_compile)?;
         let fresh = Mutex::new((Self::parser(&grammar)?, Arc::default()));
-        Ok(Self { grammar, fresh })
+        Ok(Self {
+            grammar,
+            is_regular: false,
+            fresh,
+        })
     }
 
     fn parser(grammar: &Arc<CGrammar>) -> Result<Parser> {
@@ -74,7 +80,7 @@ impl Rules {
         .map_err(does_not_compile)
     }
 
-    pub fn start(&self) -> (Parser, Arc<StringMasks>) {
+    pub fn start(&self) -> (Parser, Arc<KnownMasks>) {
         let mut fresh = self.fresh.lock().expect("no holder panics");
         let lexer = fresh.0.lexer_stats();
         if lexer.error || lexer.num_states > WORN_LEXER_STATES {
@@ -217,9 +223,11 @@ impl Builder {
     }
 
     /// The rules of one regular language.
-    pub fn regular(language: Ast) -> Result<Rules> {
-        let mut builder = Self::new()?;
-        let root = builder.lexeme(language)?;
-        builder.finish(root)
+    pub fn regular(mut self, language: Ast) -> Result<Rules> {
+        let root = self.lexeme(language)?;
+        Ok(Rules {
+            is_regular: true,
+            ..self.finish(root)?
+        })
     }
 }

@@ -13,10 +13,19 @@ use crate::text::Tokenizer;
 /// Up to this many allowed tokens are listed, so that only their logits are computed.
 const FEW: usize = 512;
 /// The deepest that the trie can be.
-const MAX_TOKEN_BYTES: usize = 1000;
+const MAX_TOKEN_BYTES: usize = u16::MAX as usize;
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 /// How many of the last forced tokens a longer token might take in.
 const MERGEABLE_TOKENS: usize = 4;
+
+/// Empty for a token that is never allowed as text.
+pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
+    let bytes = tokenizer.token_bytes(token);
+    let is_text = !tokenizer.is_control(token) && !tokenizer.end_tokens().contains(&token);
+    // No UTF-8 has this byte, and llguidance marks its own special tokens with it.
+    let is_usable = !bytes.contains(&0xFF) && bytes.len() <= MAX_TOKEN_BYTES;
+    if is_text && is_usable { bytes } else { &[] }
+}
 
 pub struct Vocabulary {
     pub tokenizer: Arc<Tokenizer>,
@@ -38,26 +47,13 @@ impl Vocabulary {
         self.tokenizer.vocabulary_size() as u32
     }
 
-    /// Empty for a token that is never allowed as text.
     pub fn text(&self, token: u32) -> &[u8] {
-        let bytes = self.tokenizer.token_bytes(token);
-        let ends = self.tokenizer.end_tokens().contains(&token);
-        // No UTF-8 has this byte, and llguidance marks its own special tokens with it.
-        if ends
-            || self.tokenizer.is_control(token)
-            || bytes.contains(&0xFF)
-            || bytes.len() > MAX_TOKEN_BYTES
-        {
-            return &[];
-        }
-        bytes
+        text_of(&self.tokenizer, token)
     }
 
     pub fn tries(&self) -> &Tries {
-        self.tries.get_or_init(|| {
-            let texts: Vec<_> = (0..self.size()).map(|t| self.text(t).to_vec()).collect();
-            Tries::new(&texts)
-        })
+        self.tries
+            .get_or_init(|| Tries::new(self.tokenizer.clone()))
     }
 
     /// `tokens`, and the end tokens too if the output `may_end`. `None` if that leaves none.

@@ -33,8 +33,7 @@ pub fn compile(source: &str) -> Result<(Rules, bool)> {
     }
     let mut writer = Writer::new(&bodies, &finite, true)?;
     if let Some(language) = writer.regular(&Item::Rule(0))? {
-        let root = writer.builder.lexeme(language)?;
-        return Ok((writer.builder.finish(root)?, !writer.has_loops));
+        return Ok((writer.builder.regular(language)?, !writer.has_loops));
     }
     let mut root = writer.symbol(&Item::Rule(0))?;
     if !writer.is_prefix_free(writer.builder.lexemes())? {
@@ -104,7 +103,7 @@ impl<'a> Writer<'a> {
             builder: Builder::new()?,
             symbols: vec![None; bodies.len()],
             languages: vec![None; bodies.len()],
-            runs_left: if joins_runs { 24 } else { 0 },
+            runs_left: if joins_runs { 64 } else { 0 },
             has_loops: false,
             unfolded: vec![0; bodies.len()],
             emptiness: Emptiness::default(),
@@ -211,7 +210,12 @@ impl<'a> Writer<'a> {
             return Ok(None);
         };
         self.runs_left -= 1;
-        let is_closed = self.is_prefix_free(language.clone())?;
-        Ok(is_closed.then_some((language, between + 2)))
+        // Only free text is worth the risk that the run starts like some other lexeme.
+        let free_text = Ast::And(vec![language.clone(), Ast::Regex("(?s:.é é.)".to_owned())]);
+        let is_narrow = self
+            .emptiness
+            .test_with(self.builder.expressions(), &free_text)?;
+        let is_lexeme = !is_narrow && self.is_prefix_free(language.clone())?;
+        Ok(is_lexeme.then_some((language, between + 2)))
     }
 }

@@ -32,6 +32,11 @@ impl Decimal {
         }
     }
 
+    pub fn identity(&self) -> String {
+        let sign = if self.negative { "-" } else { "" };
+        format!("{sign}{}e{}", self.digits, self.exponent)
+    }
+
     pub fn is_zero(&self) -> bool {
         self.digits.is_empty()
     }

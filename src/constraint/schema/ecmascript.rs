@@ -7,6 +7,8 @@ use crate::constraint::language::class;
 use crate::constraint::limits::MAX_NESTING;
 
 const MAX_PATTERN_BYTES: usize = 100_000;
+/// The work on an intersection can double with each of them.
+const MAX_LOOKAHEADS: usize = 10;
 const MAX_REPEAT: u32 = 1_000_000;
 /// Validators disagree on whether a few characters are spaces, so those fit neither `\s` nor `\S`.
 const SURE_SPACES: &str = r"[\s--\x85]";
@@ -78,6 +80,9 @@ impl Part {
 pub fn parse(source: &str) -> Result<Part, Fault> {
     if source.len() > MAX_PATTERN_BYTES {
         return Err(Fault::Unsupported("more than 100000 bytes"));
+    }
+    if source.matches("(?=").chain(source.matches("(?!")).count() > MAX_LOOKAHEADS {
+        return Err(Fault::Unsupported("more than 10 lookaheads"));
     }
     let mut parser = Parser { rest: source };
     let part = parser.either(0)?;

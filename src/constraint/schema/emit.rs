@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::plan::{Fields, Layout, Plan};
 use super::shape::{Arrays, Goal};
-use crate::constraint::limits::{MAX_OPTIONAL_KEYS, past_limit};
+use crate::constraint::limits::{MAX_OPTIONAL_KEYS, MAX_RULE_ITEMS, past_limit};
 use crate::constraint::rules::{Builder, Rules, Symbol};
 use crate::error::Result;
 
@@ -98,6 +98,9 @@ impl Emitter {
         };
         body.push(self.rules.literal(brackets[0])?);
         for (index, (key, child)) in children.into_iter().enumerate() {
+            if body.len() > MAX_RULE_ITEMS {
+                return Err(past_limit(MAX_RULE_ITEMS, "items in grammar rules"));
+            }
             if index > 0 {
                 body.push(self.rules.literal(", ")?);
             }

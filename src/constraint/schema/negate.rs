@@ -119,6 +119,9 @@ impl Rewriter<'_> {
                 numbers.steps.push((step.clone(), false));
             }
             (&Keyword::Pattern(pattern), Form::String(strings)) => {
+                if !strings.can_take_pattern() {
+                    return Ok(None);
+                }
                 *strings = std::mem::take(strings).matching(pattern, false);
             }
             (Keyword::Items(items), Form::Array(arrays)) => {

@@ -193,7 +193,7 @@ impl Graph {
 /// The same text for values that JSON Schema calls equal, such as `1` and `1.0`.
 pub fn identity(value: &Value) -> String {
     match value {
-        Value::Number(number) => format!("{:?}", Decimal::new(number)),
+        Value::Number(number) => Decimal::new(number).identity(),
         Value::Array(items) => {
             let items: Vec<_> = items.iter().map(identity).collect();
             format!("[{}]", items.join(","))

@@ -257,7 +257,10 @@ impl<'a> Rewriter<'a> {
                 numbers.steps.extend(exact.then(|| (step.clone(), true)));
             }
             (&Keyword::Pattern(pattern), Form::String(strings)) => {
-                *strings = std::mem::take(strings).matching(pattern, true);
+                exact = strings.can_take_pattern();
+                if exact {
+                    *strings = std::mem::take(strings).matching(pattern, true);
+                }
             }
             (Keyword::Items(items), Form::Array(arrays)) => {
                 for index in 0..items.prefix.len().max(arrays.prefix.len()) {

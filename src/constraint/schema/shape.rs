@@ -187,6 +187,11 @@ impl Shape {
 }
 
 impl Strings {
+    /// The work on an intersection can double with each pattern in it.
+    pub fn can_take_pattern(&self) -> bool {
+        self.patterns.len() < 8
+    }
+
     pub fn language(&self, graph: &Graph) -> Ast {
         let mut parts: Vec<_> = (self.patterns.iter())
             .map(

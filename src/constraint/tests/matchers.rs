@@ -45,6 +45,7 @@ fn masks_agree_with_the_checker_across_rollbacks() {
         schema(json!({"type": "array", "items": {"type": "string", "pattern": "^(ab)+é?$"}})),
         Spec::Grammar("root ::= \"[\" root* \"]\" | \"\\\"\" [^\"]* \"\\\"\"".into()),
         Spec::Regex("(ab|a|é)+10?".into()),
+        Spec::Grammar("root ::= ([a-z]{1,9} \"1\")+".into()),
     ];
     for spec in specs {
         let (constraint, checker) = (
