@@ -15,6 +15,14 @@ const IQ4_VALUES: [i8; 16] = [
 /// Twice the E2M1 values, plus 12.
 const MXFP4_CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
 
+/// A loop whose index must be a constant, as a shift count, and that the compiler would not unroll.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),*] $body:block) => {$({
+        let $index: usize = $value;
+        $body
+    })*};
+}
+
 /// Rows of equal length in memory.
 #[derive(Clone, Copy)]
 pub struct Rows {
@@ -376,12 +384,12 @@ impl<I: Isa> Unpacker<I> {
     fn iq4_xs(&mut self) {
         let (isa, [head, low, ..]) = (self.isa, self.words(0));
         let [unit, _] = isa.halves(head);
-        for block in 0..8 {
+        unrolled!(block in [0, 1, 2, 3, 4, 5, 6, 7] {
             let high = isa.shift_left(self.bits(head, 16 + 2 * block, 2), 4);
             let count = isa.or(self.bits(low, 4 * block, 4), high);
             self.put_scale(block, 0, self.times(unit, count, 32.0));
             self.put_codes(block, self.iq4_codes(8 + 16 * block));
-        }
+        });
     }
 
     #[inline(always)]
@@ -404,9 +412,9 @@ impl<I: Isa> Unpacker<I> {
         }
         for half in 0..2 {
             let words = self.wide_words(16 + 32 * half);
-            for quarter in 0..4 {
+            unrolled!(quarter in [0, 1, 2, 3] {
                 self.put_codes(4 * half + quarter, self.fields(words, 2 * quarter, 2, 0));
-            }
+            });
         }
     }
 
@@ -423,14 +431,14 @@ impl<I: Isa> Unpacker<I> {
             }
         }
         let third = self.wide_words(0);
-        for half in 0..2 {
+        unrolled!(half in [0, 1] {
             let words = self.wide_words(32 + 32 * half);
-            for quarter in 0..4 {
+            unrolled!(quarter in [0, 1, 2, 3] {
                 let block = 4 * half + quarter;
                 let low = self.fields(words, 2 * quarter, 2, 0);
                 self.put_codes(block, self.joined(low, self.fields(third, block, 1, 2)));
-            }
-        }
+            });
+        });
     }
 
     /// The eight 6-bit scales and minimums that open a Q4_K or Q5_K block.
@@ -471,14 +479,14 @@ impl<I: Isa> Unpacker<I> {
     fn q5_k(&mut self) {
         self.put_six_bit_scales();
         let fifth = self.wide_words(16);
-        for pair in 0..4 {
+        unrolled!(pair in [0, 1, 2, 3] {
             let words = self.wide_words(48 + 32 * pair);
-            for side in 0..2 {
+            unrolled!(side in [0, 1] {
                 let block = 2 * pair + side;
                 let low = self.fields(words, 4 * side, 4, 0);
                 self.put_codes(block, self.joined(low, self.fields(fifth, block, 1, 4)));
-            }
-        }
+            });
+        });
     }
 
     #[inline(always)]
@@ -494,17 +502,17 @@ impl<I: Isa> Unpacker<I> {
         }
         for half in 0..2 {
             let high = self.wide_words(128 + 32 * half);
-            for side in 0..2 {
+            unrolled!(side in [0, 1] {
                 let words = self.wide_words(64 * half + 32 * side);
-                for nibble in 0..2 {
+                unrolled!(nibble in [0, 1] {
                     let quarter = 2 * nibble + side;
                     let low = self.fields(words, 4 * nibble, 4, 0);
                     self.put_codes(
                         4 * half + quarter,
                         self.joined(low, self.fields(high, 2 * quarter, 2, 4)),
                     );
-                }
-            }
+                });
+            });
         }
     }
 
