@@ -1,7 +1,8 @@
 //! The text that shows a constraint to the model.
 //!
 //! A schema is sketched in the layout of the output, with types where the values go. That takes
-//! far fewer tokens than the schema's JSON, and gives a small model no keywords to parrot.
+//! far fewer tokens than the schema's JSON. Options are not quoted, since a small model copies the
+//! first one that looks like a value.
 
 use serde_json::{Map, Value};
 
@@ -94,6 +95,12 @@ impl Spec {
     }
 }
 
+fn plain(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
+}
+
 fn shortened(mut options: impl Iterator<Item = String>, most: usize) -> Vec<String> {
     let mut shown: Vec<_> = options.by_ref().take(most).collect();
     shown.extend(options.next().map(|_| "...".to_owned()));
@@ -123,7 +130,7 @@ impl<'a> Sketch<'a> {
         for options in ["anyOf", "oneOf"].into_iter().filter_map(list) {
             let most = self.detail.options;
             let options = options.iter().map(|option| self.value(option, depth));
-            parts.push(shortened(options.filter(|option| option != "any"), most).join(" | "));
+            parts.push(shortened(options.filter(|option| option != "any"), most).join(" or "));
         }
         parts.retain(|part| !part.is_empty() && part != "any");
         let mut text = if parts.is_empty() {
@@ -132,7 +139,6 @@ impl<'a> Sketch<'a> {
             parts.join(" & ")
         };
         if self.detail.notes {
-            let plain = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
             let noted = NOTED
                 .iter()
                 .filter_map(|key| Some(format!("{key} {}", plain(fields.get(*key)?))));
@@ -168,8 +174,13 @@ impl<'a> Sketch<'a> {
         let constant = fields.get("const").map(std::slice::from_ref);
         let listed = fields.get("enum").and_then(Value::as_array);
         if let Some(values) = constant.or(listed.map(Vec::as_slice)) {
-            let values = values.iter().map(Value::to_string);
-            return Some(shortened(values, self.detail.options).join(" | "));
+            return Some(match values {
+                [only] => only.to_string(),
+                _ => format!(
+                    "<{}>",
+                    shortened(values.iter().map(plain), self.detail.options).join(" or ")
+                ),
+            });
         }
         let names: Vec<_> = match fields.get("type") {
             Some(Value::Array(names)) => names.iter().filter_map(Value::as_str).collect(),
@@ -177,12 +188,15 @@ impl<'a> Sketch<'a> {
             None if fields.contains_key("properties") => vec!["object"],
             None => fields.get("items").map(|_| vec!["array"])?,
         };
+        if !names.contains(&"object") && !names.contains(&"array") {
+            return Some(format!("<{}>", names.join(" or ")));
+        }
         let types = names.into_iter().map(|name| match name {
             "object" if depth < self.detail.depth => self.object(fields, depth + 1),
             "array" if depth < self.detail.depth => self.array(fields, depth + 1),
             _ => name.to_owned(),
         });
-        Some(types.collect::<Vec<_>>().join(" | "))
+        Some(types.collect::<Vec<_>>().join(" or "))
     }
 
     fn object(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {

@@ -106,7 +106,12 @@ impl<'a> Document<'a> {
 /// The declared draft; with none, the newest in which the schema is well formed.
 fn draft_of(root: &Value) -> Result<Draft> {
     let drafts = match Draft::Unknown.detect(root) {
-        Draft::Unknown => &[Draft::Draft202012, Draft::Draft7, Draft::Draft4][..],
+        Draft::Unknown => &[
+            Draft::Draft202012,
+            Draft::Draft201909,
+            Draft::Draft7,
+            Draft::Draft4,
+        ][..],
         declared => &[declared],
     };
     let mut first_fault = None;

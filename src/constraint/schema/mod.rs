@@ -197,7 +197,13 @@ fn refusal(kind: RefusalKind, pointer: &str, reason: impl Display) -> Error {
         let tail = reason.ceil_char_boundary(reason.len() - MAX_REASON / 2);
         reason.replace_range(reason.floor_char_boundary(MAX_REASON / 2)..tail, " ... ");
     }
-    let mut refusal = kind.because(format!("{reason} (at #{pointer})"));
+    // A pointer into another file starts with that file's name.
+    let root = if pointer.is_empty() || pointer.starts_with('/') {
+        "#"
+    } else {
+        ""
+    };
+    let mut refusal = kind.because(format!("{reason} (at {root}{pointer})"));
     refusal.pointer = Some(pointer.to_owned());
     refusal.into()
 }

@@ -17,7 +17,10 @@ use crate::error::Result;
 pub fn read(document: &Document) -> Result<Graph> {
     let base = referencing::uri::from_str(&document.base).map_err(|error| invalid("", error))?;
     let resolver = document.registry.resolver(base);
-    let mut reader = Reader::default();
+    let mut reader = Reader {
+        takes_any_draft: Draft::Unknown.detect(document.root) == Draft::Unknown,
+        ..Reader::default()
+    };
     let scope = Scope {
         resolver,
         draft: document.draft,
@@ -86,6 +89,8 @@ impl Scope<'_> {
 #[derive(Default)]
 struct Reader<'a> {
     graph: Graph,
+    /// With no draft declared, one old spelling must not turn the newer keywords into annotations.
+    takes_any_draft: bool,
     by_address: FxHashMap<*const Value, NodeId>,
     patterns: FxHashMap<(bool, &'a str), PatternId>,
     unread: Vec<(NodeId, &'a Value, Scope<'a>)>,
@@ -94,6 +99,11 @@ struct Reader<'a> {
 type Fields = Map<String, Value>;
 
 impl<'a> Reader<'a> {
+    fn knows(&self, key: &str, scope: &Scope) -> bool {
+        scope.draft.is_known_keyword(key)
+            || (self.takes_any_draft && Draft::Draft202012.is_known_keyword(key))
+    }
+
     fn add(&mut self, pointer: String, keywords: Vec<Keyword>) -> NodeId {
         self.graph.nodes.push(Node { pointer, keywords });
         self.graph.nodes.len() - 1
@@ -156,10 +166,11 @@ impl<'a> Reader<'a> {
             Value::Object(fields) => fields,
             _ => return Err(invalid(&scope.pointer, "expected an object or a boolean")),
         };
-        let only_reference = scope.draft <= Draft::Draft7 && fields.contains_key("$ref");
+        let only_reference =
+            !self.takes_any_draft && scope.draft <= Draft::Draft7 && fields.contains_key("$ref");
         let mut keywords = Vec::new();
         for (key, value) in fields {
-            if scope.draft.is_known_keyword(key) && (key == "$ref" || !only_reference) {
+            if self.knows(key, scope) && (key == "$ref" || !only_reference) {
                 keywords.extend(self.keyword(key, value, fields, scope)?);
             }
         }
@@ -219,10 +230,11 @@ impl<'a> Reader<'a> {
                 Keyword::Items(self.items(fields, scope)?)
             }
             "contains" => {
-                let known = |key| scope.draft.is_known_keyword(key);
+                let node = self.subschema(value, scope, &path)?;
+                let known = |key| self.knows(key, scope);
                 let limit = |key| fields.get(key).filter(|_| known(key)).and_then(self::count);
                 Keyword::Contains(Contains {
-                    node: self.subschema(value, scope, &path)?,
+                    node,
                     min: limit("minContains").unwrap_or(1),
                     max: limit("maxContains").unwrap_or(usize::MAX),
                 })
@@ -287,9 +299,7 @@ impl<'a> Reader<'a> {
         };
         Ok(Items {
             prefix: match fields.get(prefix) {
-                Some(list) if scope.draft.is_known_keyword(prefix) => {
-                    self.list(list, prefix, scope)?
-                }
+                Some(list) if self.knows(prefix, scope) => self.list(list, prefix, scope)?,
                 _ => Vec::new(),
             },
             rest: self.optional(fields, rest, scope)?,

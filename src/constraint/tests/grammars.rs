@@ -199,6 +199,7 @@ fn fuzz_gbnf() {
             "9", ".",
         ];
         let damaged = mutated(random, &source, &pieces);
+        let _input = Input(damaged.clone());
         let constraint = compiler.compile(&grammar(&damaged));
         assert_no_panic(&constraint, &damaged);
         if let Ok(constraint) = constraint {

@@ -98,6 +98,17 @@ fn for_seeds(count: u64, mut case: impl FnMut(&mut SmallRng)) {
     eprintln!("{} seeds passed", seed - first);
 }
 
+/// Shows a generated input if its test fails.
+struct Input(String);
+
+impl Drop for Input {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the input was {}", self.0);
+        }
+    }
+}
+
 fn pick<T: Clone>(random: &mut SmallRng, options: &[T]) -> T {
     options[random.random_range(0..options.len())].clone()
 }
@@ -126,6 +137,14 @@ fn assert_no_panic<T>(result: &Result<T>, input: &str) {
     assert!(!panicked, "{input}");
 }
 
+/// `None` at the parser's limit of work for one token, which tangled patterns can reach.
+fn affordable<T>(result: Result<T>) -> Option<T> {
+    match result {
+        Err(error) if error.message.contains("too costly") => None,
+        result => Some(result.unwrap()),
+    }
+}
+
 fn ids(allowed: &Allowed) -> Vec<u32> {
     match allowed {
         Allowed::Below(end) => (0..*end).collect(),
@@ -150,14 +169,14 @@ fn decode(
 ) -> Result<String, String> {
     let mut tokens = Vec::new();
     while !matcher.is_complete() {
-        let mut next = matcher.forced().unwrap();
+        let mut next = affordable(matcher.forced()).ok_or("too costly")?;
         if tokens.len() >= max_tokens {
             return Err(text_of(tokenizer, &tokens));
         }
         if next.is_empty() {
-            let Some(allowed) = matcher.allowed().unwrap() else {
+            let Some(allowed) = affordable(matcher.allowed()).ok_or("too costly")? else {
                 let (text, unsettled) = (text_of(tokenizer, &tokens), matcher.unsettled());
-                let taken = matcher.retreat().unwrap().ok_or(text)?;
+                let taken = affordable(matcher.retreat()).flatten().ok_or(text)?;
                 assert!((1..=unsettled).contains(&taken));
                 tokens.truncate(tokens.len() - taken);
                 continue;
@@ -167,8 +186,9 @@ fn decode(
                 break;
             }
         }
-        next.iter()
-            .for_each(|&token| matcher.consume(token).unwrap());
+        for &token in &next {
+            affordable(matcher.consume(token)).ok_or("too costly")?;
+        }
         tokens.extend(next);
     }
     Ok(text_of(tokenizer, &tokens))

@@ -196,7 +196,13 @@ fn assert_agrees_with_validator(source: &Value, values: impl Iterator<Item = Val
     };
     for value in values {
         let texts = spellings(&value);
-        let allowed = (checker.as_ref()).is_ok_and(|c| texts.iter().any(|text| allows(c, text)));
+        let mut allowed = false;
+        for (checker, text) in checker.iter().cycle().zip(&texts) {
+            let Some(departure) = affordable(checker.departure(text)) else {
+                return;
+            };
+            allowed |= departure.is_none();
+        }
         assert_eq!(
             allowed,
             validator.is_valid(&value),
@@ -211,6 +217,7 @@ fn fuzz_rewriter() {
     for_seeds(300, |random| {
         let depth = random.random_range(1..4);
         let source = subschema(random, depth);
+        let _input = Input(source.to_string());
         assert_agrees_with_validator(&source, (0..40).map(|_| value(random, 2)));
         if let Ok(constraint) = compiler.compile(&schema(source.clone())) {
             let model = closing_model(&TOKENIZER, random);

@@ -114,6 +114,13 @@ fn dates_are_real_days_and_unknown_formats_are_notes() {
 }
 
 #[test]
+fn an_old_spelling_drops_no_keyword_where_no_draft_is_declared() {
+    let old = json!({"minimum": 1, "exclusiveMinimum": true});
+    let source = json!({"items": [old, {"const": 7}]});
+    assert_language(schema(source), &["[2, 7]"], &["[1, 7]", "[2, 8]"]);
+}
+
+#[test]
 fn lookaheads_are_enforced() {
     let version = json!({"pattern": r"^(?!0)(?!.*\.\.)[0-9.]{3,6}$"});
     assert_language(
@@ -316,9 +323,9 @@ fn the_prompt_sketches_the_schema_and_can_be_shortened() {
     assert_eq!(
         forms,
         [
-            r#"{"age": integer (In years; minimum 0), "tags"?: ["a" | null, ...]}"#,
-            r#"{"age": integer, "tags"?: ["a" | null, ...]}"#,
-            r#"{"age": integer, "tags"?: array}"#,
+            r#"{"age": <integer> (In years; minimum 0), "tags"?: [<a or null>, ...]}"#,
+            r#"{"age": <integer>, "tags"?: [<a or null>, ...]}"#,
+            r#"{"age": <integer>, "tags"?: array}"#,
         ]
     );
 }
