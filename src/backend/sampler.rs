@@ -4,13 +4,27 @@
 //! the survivor with the highest `logit / temperature + gumbel(seed, position, id)`, which is an
 //! exact draw from their softmax and needs no generator state. Ties go to the lower id.
 
-use super::{Allowed, Draw, Pick, Want};
+use super::{Allowed, Draw, Pick, Sampling, Want};
 use crate::error::{ErrorKind, Result};
 
 #[derive(Clone, Copy)]
 struct Candidate {
     id: u32,
     logit: f32,
+}
+
+impl Sampling {
+    /// The lowest tempered logit that may be drawn, the best being 0.
+    pub(super) fn floor(&self) -> f32 {
+        // The noise spans less than this, so nothing further down can win.
+        self.min_p.ln().max(-21.0)
+    }
+}
+
+impl Draw {
+    pub(super) fn noise_key(&self) -> u64 {
+        mix(mix(self.sampling.seed) ^ self.position as u64)
+    }
 }
 
 /// Answers `want` from all the logits of its position.
@@ -40,9 +54,7 @@ pub fn sample(draw: &Draw, logits: &[f32]) -> Result<u32> {
     if sampling.top_p < 1.0 {
         keep_nucleus(&mut survivors, sampling.top_p);
     }
-    // The noise spans less than this, so nothing further down can win.
-    let floor = sampling.min_p.ln().max(-21.0);
-    let key = mix(mix(sampling.seed) ^ draw.position as u64);
+    let (floor, key) = (sampling.floor(), draw.noise_key());
     survivors
         .iter()
         .filter(|candidate| candidate.logit >= floor)
@@ -148,6 +160,6 @@ fn gumbel(key: u64, id: u32) -> f32 {
     -(-uniform.ln()).ln()
 }
 
-fn not_finite() -> crate::error::Error {
+pub(super) fn not_finite() -> crate::error::Error {
     ErrorKind::InferenceFailed.because("the model gave logits that are not finite numbers")
 }

@@ -1,0 +1,13 @@
+//! What the GPU back ends share, none of which touches a device: weight layouts, the tables that
+//! describe a step and its draws, and the cases that hold a device to the CPU's results.
+
+#[cfg(test)]
+pub mod cases;
+pub mod draws;
+pub mod layout;
+pub mod plan;
+#[cfg(test)]
+pub mod trials;
+
+/// "No such index" in a table that a kernel reads.
+pub const NONE: u32 = u32::MAX;
