@@ -2,6 +2,8 @@ mod batch;
 mod candle;
 mod chat;
 mod command;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod fixtures;
 mod inspect;
 mod laya;

@@ -1,38 +1,306 @@
 //! NVIDIA GPUs of compute capability 7.5 and up, through the driver alone.
 
-use std::sync::Arc;
+#[cfg(test)]
+mod benchmarks;
+mod cache;
+mod device;
+mod model;
+mod parameters;
+mod product;
+mod schedule;
+mod scratch;
+#[cfg(test)]
+mod tests;
+mod upload;
 
-use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
+use cudarc::driver::{CudaContext, CudaEvent};
+
+use self::cache::Cache;
+use self::device::{Device, Graph, Image, Launch, Mailbox, Pinned};
+use self::model::Model;
+use self::parameters::{Kernel, Sample};
+use self::schedule::{Tables, Task, schedule};
+use self::scratch::{Area, Scratch, logit_width};
+use super::gpu::NONE;
+use super::gpu::draws::Draws;
+use super::gpu::plan::{Division, Plan};
+use super::program::Op;
+use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want, sampler};
 use crate::error::{ErrorKind, Result};
 
-pub enum Cuda {}
+/// The rows of an attention block: tokens times the query heads that share a key-value head.
+const ATTENTION_ROWS: usize = 64;
+/// Recording costs as much as several steps launched one kernel at a time.
+const SIGHTINGS_BEFORE_RECORDING: usize = 3;
+/// Larger steps take the card longer to run than the host to launch.
+const MOST_RECORDED_TOKENS: usize = 512;
+const MOST_GRAPHS: usize = 64;
+const MOST_SIGHTINGS: usize = 4096;
+/// Left free for the driver's graphs and for tables that grow.
+const RESERVED_BYTES: usize = 384 << 20;
+
+pub struct Cuda {
+    traits: Traits,
+    model: Model,
+    scratch: Scratch,
+    cache: Cache,
+    division: Division,
+    embedded_tokens: usize,
+    step_mailbox: Mailbox,
+    draw_mailbox: Mailbox,
+    drawn: Pinned,
+    sightings: HashMap<Tables, usize>,
+    graphs: HashMap<Tables, Graph>,
+    timing: bool,
+    /// The running step's tasks, between the events that time them.
+    timed: Vec<(Task, [CudaEvent; 2])>,
+    timings: Vec<OpTiming>,
+    device: Device,
+}
 
 impl Cuda {
     /// Loads `program` on the card with this index or with this in its name, or else on the first.
     /// Fails with `BackendUnavailable` when there is no driver, no such card or too little memory.
-    pub fn new(_program: Arc<Program>, _device: Option<&str>) -> Result<Self> {
-        Err(ErrorKind::BackendUnavailable.because("this build has no CUDA kernels"))
+    pub fn new(program: Arc<Program>, device: Option<&str>) -> Result<Self> {
+        let load = || {
+            let card = device::find_card(device)?;
+            let (major, minor) = card.compute_capability()?;
+            let Some(&image) = Image::usable((major, minor)).first() else {
+                let name = card.name()?;
+                return Err(ErrorKind::BackendUnavailable.because(format!(
+                    "{name} has compute capability {major}.{minor}; 7.5 or later is needed"
+                )));
+            };
+            Self::load(&card, image, &program)
+        };
+        load().map_err(|error| ErrorKind::BackendUnavailable.because(error))
     }
+
+    /// The name of the card that `new` would use.
+    pub fn find(device: Option<&str>) -> Result<String> {
+        Ok(device::find_card(device)?.name()?)
+    }
+
+    fn load(card: &Arc<CudaContext>, image: Image, program: &Program) -> Result<Self> {
+        let device = Device::new(card, image)?;
+        let division = divide_attention(program, device.multiprocessors)?;
+        let model = Model::load(&device, program)?;
+        let scratch = Scratch::new(&device, &model, division)?;
+        let cache = Cache::new(&device, model.cache.clone())?;
+        card.synchronize()?;
+        let (free, _) = card.mem_get_info()?;
+        let cache_bytes = free.saturating_sub(RESERVED_BYTES + model.cache.slab_bytes());
+        if cache_bytes < model.cache.slab_bytes() + model.cache.state_bytes {
+            let free = free >> 20;
+            return Err(ErrorKind::BackendUnavailable.because(format!(
+                "the weights leave {free} MiB of the card's memory, too little for a cache"
+            )));
+        }
+        Ok(Self {
+            traits: Traits {
+                device: card.name()?,
+                is_gpu: true,
+                vocabulary: model.head.outputs(),
+                forks: true,
+                page_bytes: model.cache.page_bytes,
+                state_bytes: model.cache.state_bytes,
+                // States are allocated one by one, and the driver rounds each up.
+                cache_bytes: cache_bytes / 10 * 9,
+                free_tokens: product::MATVEC_TOKENS,
+                saturating_tokens: scratch
+                    .tokens
+                    .min(8 * device.multiprocessors.next_power_of_two()),
+                max_step_tokens: scratch.tokens,
+            },
+            embedded_tokens: program.embedding.shape()[0],
+            step_mailbox: Mailbox::new(&device, 1 << 20)?,
+            draw_mailbox: Mailbox::new(&device, 1 << 20)?,
+            drawn: Pinned::new(&device, 4 * scratch.tokens)?,
+            model,
+            scratch,
+            cache,
+            division,
+            sightings: HashMap::new(),
+            graphs: HashMap::new(),
+            timing: false,
+            timed: Vec::new(),
+            timings: Vec::new(),
+            device,
+        })
+    }
+
+    /// Refuses what would make a kernel leave its buffers, and allocates the step's pages and states.
+    fn admit(&mut self, step: &Step) -> Result<()> {
+        let tokens = || step.spans.iter().flat_map(|span| &span.tokens);
+        let (count, most) = (tokens().count(), self.scratch.tokens);
+        if !(1..=most).contains(&count) {
+            return Err(ErrorKind::InferenceFailed
+                .because(format!("a step has {count} tokens; expected 1 to {most}")));
+        }
+        if let Some(id) = tokens().find(|&&id| id as usize >= self.embedded_tokens) {
+            let size = self.embedded_tokens;
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "token {id} is outside the model's vocabulary of {size}"
+            )));
+        }
+        let page = step.spans.iter().flat_map(|span| &span.pages).max();
+        let state = step.spans.iter().map(|span| span.state).max();
+        self.cache
+            .reserve(&self.device, page.copied().unwrap_or(0), state.unwrap_or(0))
+    }
+
+    fn run_timed(&mut self, tasks: Vec<Task>) -> Result<()> {
+        let mark = || self.device.stream.record_event(Some(CU_EVENT_DEFAULT));
+        for task in tasks {
+            let start = mark()?;
+            self.device.run(&task.launches)?;
+            self.timed.push((task, [start, mark()?]));
+        }
+        Ok(())
+    }
+
+    /// Counts a step of this shape, and says whether it has come often enough to be recorded.
+    fn recurs(&mut self, tables: Tables) -> bool {
+        if self.sightings.len() >= MOST_SIGHTINGS || self.graphs.len() >= MOST_GRAPHS {
+            self.sightings.clear();
+            self.graphs.clear();
+        }
+        let sightings = self.sightings.entry(tables).or_default();
+        *sightings += 1;
+        *sightings >= SIGHTINGS_BEFORE_RECORDING && tables.shape.tokens <= MOST_RECORDED_TOKENS
+    }
+
+    fn start_draws(&mut self, wants: &[Want]) -> Result<()> {
+        let draws = Draws::new(wants, self.traits.vocabulary);
+        if draws.entries.is_empty() {
+            return Ok(());
+        }
+        let mut tables: Vec<&[u8]> = vec![bytemuck::cast_slice(&draws.entries)];
+        tables.extend(
+            draws
+                .lists
+                .iter()
+                .map(|list| bytemuck::cast_slice::<_, u8>(list)),
+        );
+        let start = self.draw_mailbox.send(&self.device, &tables)?;
+        let sample = Sample {
+            draws: start,
+            words: start + tables[0].len() as u64,
+            logits: self.scratch[Area::Logits],
+            tokens: self.drawn.address(),
+            width: logit_width(&self.model) as u32,
+            unused: 0,
+        };
+        let launch = Launch::new(Kernel::Sample, [draws.entries.len(), 1, 1], 1024, sample);
+        self.device.run([&launch.with_shared(9 << 10)])
+    }
+}
+
+fn divide_attention(program: &Program, multiprocessors: usize) -> Result<Division> {
+    let (mut group, mut kv_heads) = (1, 1);
+    for op in program.layers.iter().flatten() {
+        if let Op::Attention(op) = op {
+            (group, kv_heads) = (group.max(op.heads / op.kv_heads), kv_heads.max(op.kv_heads));
+        }
+    }
+    if group > ATTENTION_ROWS {
+        return Err(ErrorKind::BackendUnavailable.because(format!(
+            "{group} query heads share a key-value head; the CUDA kernels take {ATTENTION_ROWS}"
+        )));
+    }
+    Ok(Division {
+        stretch_tokens: ATTENTION_ROWS / group,
+        stretches: (2 * multiprocessors).div_ceil(kv_heads),
+    })
 }
 
 impl Backend for Cuda {
     fn traits(&self) -> &Traits {
-        match *self {}
+        &self.traits
     }
-    fn forward(&mut self, _: &Step) -> Result<()> {
-        match *self {}
+
+    fn forward(&mut self, step: &Step) -> Result<()> {
+        self.device.card().bind_to_thread()?;
+        self.admit(step)?;
+        let plan = Plan::new(
+            step,
+            self.division,
+            |id| self.cache.page(id),
+            |id| self.cache.state(id),
+        );
+        let tables = Tables {
+            start: self
+                .step_mailbox
+                .send(&self.device, &Tables::bytes(&plan))?,
+            shape: plan.shape(),
+        };
+        if self.timing || !self.graphs.contains_key(&tables) {
+            let tasks = schedule(&self.device, &self.model, &self.scratch, &plan, tables);
+            if self.timing {
+                return self.run_timed(tasks);
+            }
+            let launches = tasks.iter().flat_map(|task| &task.launches);
+            if !self.recurs(tables) {
+                return self.device.run(launches);
+            }
+            self.graphs.insert(tables, self.device.record(launches)?);
+        }
+        Ok(self.graphs[&tables].0.launch()?)
     }
-    fn pick(&mut self, _: &[Want]) -> Result<Vec<Pick>> {
-        match *self {}
+
+    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+        self.device.card().bind_to_thread()?;
+        self.start_draws(wants)?;
+        self.device.stream.synchronize()?;
+        for (task, [start, end]) in self.timed.drain(..) {
+            self.timings.push(OpTiming {
+                layer: task.layer,
+                name: task.name,
+                elapsed: Duration::from_secs_f32(start.elapsed_ms(&end)? / 1e3),
+                bytes: task.work.bytes as u64,
+                multiply_adds: task.work.multiply_adds as u64,
+            });
+        }
+        let mut drawn = bytemuck::cast_slice::<_, u32>(self.drawn.bytes())
+            .iter()
+            .copied();
+        let answer = |(row, want): (usize, &Want)| match want {
+            Want::Token(_) => drawn
+                .next()
+                .filter(|&token| token != NONE)
+                .map(Pick::Token)
+                .ok_or_else(sampler::not_finite),
+            Want::Logits => {
+                let start =
+                    self.scratch[Area::Logits] + (4 * row * logit_width(&self.model)) as u64;
+                self.device
+                    .download(start, self.traits.vocabulary)
+                    .map(Pick::Logits)
+            }
+        };
+        wants.iter().enumerate().map(answer).collect()
     }
-    fn copy_page(&mut self, _: PageId, _: PageId, _: usize) -> Result<()> {
-        match *self {}
+
+    fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
+        self.device.card().bind_to_thread()?;
+        self.cache.copy_page(&self.device, from, to, tokens)
     }
-    fn copy_state(&mut self, _: StateId, _: StateId) -> Result<()> {
-        match *self {}
+
+    fn copy_state(&mut self, from: StateId, to: StateId) -> Result<()> {
+        self.device.card().bind_to_thread()?;
+        self.cache.copy_state(&self.device, from, to)
     }
-    fn set_timing(&mut self, _: bool) {}
+
+    fn set_timing(&mut self, on: bool) {
+        self.timing = on;
+    }
+
     fn take_timings(&mut self) -> Vec<OpTiming> {
-        match *self {}
+        std::mem::take(&mut self.timings)
     }
 }

@@ -1,0 +1,417 @@
+//! The launches for a step of one shape.
+
+use super::device::{Device, Launch};
+use super::model::{Experts, Model, Operation, Product};
+use super::parameters::{self, Address, Embed, Ending, Kernel, Routing, Rows};
+use super::product::{Multiplier, Operands, Route};
+use super::scratch::{Area, EXPERT_TILE, Scratch, logit_width};
+use crate::backend::gpu::layout::CHUNK_COLUMNS;
+use crate::backend::gpu::plan::{Plan, Shape, SpanEntry, Stretch, TokenEntry};
+use crate::backend::program::Buffer;
+
+/// One operation's launches.
+pub struct Task {
+    pub layer: Option<usize>,
+    pub name: &'static str,
+    pub launches: Vec<Launch>,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub bytes: usize,
+    pub multiply_adds: usize,
+}
+
+/// Where a plan's tables lie on the card. The pages come last, as only their number varies in a shape.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tables {
+    pub start: Address,
+    pub shape: Shape,
+}
+
+impl Tables {
+    pub fn bytes(plan: &Plan) -> [&[u8]; 6] {
+        use bytemuck::cast_slice;
+        let alignment = &[0; 4][..plan.reads.len() % 2 * 4];
+        [
+            cast_slice(&plan.tokens),
+            cast_slice(&plan.stretches),
+            cast_slice(&plan.spans),
+            cast_slice(&plan.reads),
+            alignment,
+            cast_slice(&plan.pages),
+        ]
+    }
+
+    fn stretches(&self) -> Address {
+        self.start + (self.shape.tokens * size_of::<TokenEntry>()) as u64
+    }
+
+    fn spans(&self) -> Address {
+        self.stretches() + (self.shape.stretches * size_of::<Stretch>()) as u64
+    }
+
+    fn reads(&self) -> Address {
+        self.spans() + (self.shape.spans * size_of::<SpanEntry>()) as u64
+    }
+
+    fn pages(&self) -> Address {
+        self.reads() + self.shape.reads.next_multiple_of(2) as u64 * 4
+    }
+}
+
+pub fn schedule(
+    device: &Device,
+    model: &Model,
+    scratch: &Scratch,
+    plan: &Plan,
+    tables: Tables,
+) -> Vec<Task> {
+    let mut scheduler = Scheduler {
+        multiplier: Multiplier { device, scratch },
+        model,
+        scratch,
+        plan,
+        tables,
+        buffers: scratch.buffers.clone(),
+        rows: tables.shape.tokens,
+        launches: Vec::new(),
+        work: Work::default(),
+    };
+    scheduler.embed();
+    let mut tasks = vec![scheduler.finish(None, "embedding")];
+    for (layer, operation, buffers) in &model.operations {
+        if scheduler.rows > 0 {
+            let name = scheduler.operation(operation, *buffers);
+            tasks.push(scheduler.finish(Some(*layer), name));
+        }
+    }
+    if tables.shape.reads > 0 {
+        scheduler.narrow(&[model.residual]);
+        scheduler.dense(
+            &model.head,
+            scheduler.buffers[model.residual],
+            scratch[Area::Logits],
+            logit_width(model),
+        );
+        tasks.push(scheduler.finish(None, "head"));
+    }
+    tasks
+}
+
+struct Scheduler<'a> {
+    multiplier: Multiplier<'a>,
+    model: &'a Model,
+    scratch: &'a Scratch,
+    plan: &'a Plan,
+    tables: Tables,
+    buffers: Vec<Address>,
+    rows: usize,
+    launches: Vec<Launch>,
+    work: Work,
+}
+
+impl Scheduler<'_> {
+    fn finish(&mut self, layer: Option<usize>, name: &'static str) -> Task {
+        Task {
+            layer,
+            name,
+            launches: std::mem::take(&mut self.launches),
+            work: std::mem::take(&mut self.work),
+        }
+    }
+
+    fn launch(
+        &mut self,
+        kernel: Kernel,
+        grid: [usize; 3],
+        threads: usize,
+        parameters: impl bytemuck::Pod,
+    ) {
+        self.launches
+            .push(Launch::new(kernel, grid, threads, parameters));
+    }
+
+    /// Returns its name.
+    fn operation(&mut self, operation: &Operation, [input, output]: [Buffer; 2]) -> &'static str {
+        let (input, width, output) = (
+            self.buffers[input],
+            self.model.widths[output],
+            self.buffers[output],
+        );
+        match operation {
+            Operation::Product(product) => {
+                self.dense(product, input, output, width);
+                if matches!(product.ending, Ending::Store | Ending::Add) {
+                    "linear"
+                } else {
+                    "glu"
+                }
+            }
+            &Operation::AddNormed(norm) => {
+                let rows = Rows {
+                    input,
+                    output,
+                    norm,
+                    columns: width as u32,
+                    ..Rows::default()
+                };
+                self.launch(Kernel::AddNormed, [self.rows, 1, 1], 256, rows);
+                "add_normed"
+            }
+            &Operation::Attention(op) => {
+                self.attention(parameters::Attention {
+                    input,
+                    output,
+                    ..op
+                });
+                "attention"
+            }
+            &Operation::DeltaNet(op) => {
+                self.delta_net(parameters::DeltaNet {
+                    input,
+                    output,
+                    ..op
+                });
+                "delta_net"
+            }
+            Operation::Experts(op) => {
+                self.experts(op, input, output);
+                "experts"
+            }
+            Operation::Narrow(buffers) => {
+                self.narrow(buffers);
+                "narrow"
+            }
+        }
+    }
+
+    fn embed(&mut self) {
+        let columns = self.model.widths[self.model.residual];
+        let embed = Embed {
+            matrix: self.model.embedding.matrix,
+            tokens: self.tables.start,
+            output: self.buffers[self.model.residual],
+            columns: columns as u32,
+            scale: self.model.embedding_scale,
+        };
+        self.launch(
+            Kernel::Embed,
+            [self.rows, 1, 1],
+            32 * columns.div_ceil(CHUNK_COLUMNS).min(32),
+            embed,
+        );
+    }
+
+    fn narrow(&mut self, buffers: &[Buffer]) {
+        let reads = self.tables.shape.reads;
+        if std::mem::replace(&mut self.rows, reads) == reads || reads == 0 {
+            return;
+        }
+        for &buffer in buffers {
+            let output = self.scratch.narrowed[buffer];
+            let input = std::mem::replace(&mut self.buffers[buffer], output);
+            let columns = self.model.widths[buffer] as u32;
+            let rows = Rows {
+                input,
+                output,
+                sources: self.tables.reads(),
+                columns,
+                ..Rows::default()
+            };
+            self.launch(Kernel::GatherRows, [reads, 1, 1], 256, rows);
+        }
+    }
+
+    fn dense(&mut self, product: &Product, input: Address, output: Address, output_width: usize) {
+        let operands = Operands {
+            input,
+            output,
+            output_width,
+            rows: self.rows,
+        };
+        self.multiplier
+            .multiply(product, operands, Route::Dense, &mut self.launches);
+        self.count(product, 1, self.rows);
+    }
+
+    fn count(&mut self, product: &Product, matrices: usize, rows: usize) {
+        self.work.bytes += matrices * product.bytes();
+        let gated = !matches!(product.ending, Ending::Store | Ending::Add);
+        self.work.multiply_adds +=
+            (rows * product.outputs() * product.columns) << usize::from(gated);
+    }
+
+    fn attention(&mut self, op: parameters::Attention) {
+        let op = parameters::Attention {
+            tokens: self.tables.start,
+            stretches: self.tables.stretches(),
+            pages: self.tables.pages(),
+            queries: self.scratch[Area::Queries],
+            partials: self.scratch[Area::Partials],
+            weights: self.scratch[Area::PartialWeights],
+            ..op
+        };
+        let [heads, kv_heads, size] =
+            [op.heads, op.kv_heads, op.padded_size].map(|count| count as usize);
+        let device = self.multiplier.device;
+        let head_blocks = (heads + 2 * kv_heads)
+            .div_ceil(8)
+            .min((4 * device.multiprocessors).div_ceil(self.rows));
+        self.launch(Kernel::Rotate, [self.rows, head_blocks, 1], 256, op);
+        let (kernel, shared_bytes) = match size {
+            64 => (Kernel::Attend64, 32 << 10),
+            128 => (Kernel::Attend128, 64 << 10),
+            _ => (Kernel::Attend256, 64 << 10),
+        };
+        let grid = [kv_heads, self.tables.shape.stretches, 1];
+        self.launches
+            .push(Launch::new(kernel, grid, 128, op).with_shared(shared_bytes));
+        if self.tables.shape.merges {
+            self.launch(
+                Kernel::MergePartials,
+                [self.rows, (heads * size).div_ceil(256), 1],
+                128,
+                op,
+            );
+        }
+        for span in &self.plan.spans {
+            let (tokens, end) = (span.tokens as usize, (span.start + span.tokens) as usize);
+            let window = op.window as usize;
+            self.work.bytes += end.min(window.saturating_add(tokens)) * kv_heads * size * 4;
+            self.work.multiply_adds +=
+                tokens * (end - tokens / 2).min(window) * heads * op.size as usize * 2;
+        }
+    }
+
+    fn delta_net(&mut self, op: parameters::DeltaNet) {
+        let op = parameters::DeltaNet {
+            tokens: self.tables.start,
+            spans: self.tables.spans(),
+            mixed: self.scratch[Area::Mixed],
+            ..op
+        };
+        let [key_heads, value_heads, key_size, value_size] =
+            [op.key_heads, op.value_heads, op.key_size, op.value_size].map(|count| count as usize);
+        let threads = key_size.max(value_size).next_multiple_of(32);
+        let scan = if key_size <= 128 {
+            Kernel::DeltaScan128
+        } else {
+            Kernel::DeltaScan256
+        };
+        let spans = self.tables.shape.spans;
+        self.launch(
+            Kernel::DeltaConvolve,
+            [self.rows, 2 * key_heads + value_heads, 1],
+            threads,
+            op,
+        );
+        // Asking for shared memory keeps the driver from packing a long scan onto few multiprocessors.
+        let device = self.multiplier.device;
+        let resident = (spans * value_heads * value_size / 16).div_ceil(device.multiprocessors);
+        let spreads = self.rows > 16 * spans && resident <= 2;
+        let shared_bytes = if spreads {
+            device.shared_bytes / (resident + 1)
+        } else {
+            0
+        };
+        let grid = [spans, value_heads, value_size / 16];
+        self.launches
+            .push(Launch::new(scan, grid, 256, op).with_shared(shared_bytes));
+        self.launch(Kernel::DeltaGate, [self.rows, value_heads, 1], threads, op);
+        let state = value_heads * key_size * value_size;
+        self.work = Work {
+            bytes: 4 * spans * state,
+            multiply_adds: 3 * self.rows * state,
+        };
+    }
+
+    fn experts(&mut self, op: &Experts, input: Address, output: Address) {
+        let scratch = self.scratch;
+        let [gated, down] = &op.routed;
+        let (uses, columns) = (self.rows * op.chosen, down.outputs());
+        let mut routing = Routing {
+            logits: scratch[Area::RouterLogits],
+            choices: scratch[Area::Choices],
+            shares: scratch[Area::Shares],
+            slot_tokens: scratch[Area::SlotTokens],
+            tile_experts: scratch[Area::TileExperts],
+            results: scratch[Area::Results],
+            output,
+            tokens: self.rows as u32,
+            experts: op.count as u32,
+            chosen: op.chosen as u32,
+            renormalize: op.renormalize.into(),
+            logit_width: op.router.outputs() as u32,
+            columns: columns as u32,
+            ..Routing::default()
+        };
+        self.dense(&op.router, input, routing.logits, op.router.outputs());
+        self.launch(Kernel::ChooseExperts, [self.rows, 1, 1], 32, routing);
+
+        // With so few uses, hardly any two share an expert.
+        let by_row = (self.rows == 1 || 2 * uses <= op.count)
+            && op
+                .routed
+                .iter()
+                .all(|product| self.multiplier.suits_matvec(product, 1));
+        let (rows, routes) = if by_row {
+            (
+                uses,
+                [op.chosen, 1].map(|uses| Route::ByRow {
+                    experts: routing.choices,
+                    uses,
+                }),
+            )
+        } else {
+            let mut tiles = self.multiplier.token_tiles().iter().copied();
+            let tile = tiles
+                .find(|&tile| tile * op.count >= uses * 3 / 2)
+                .map_or(EXPERT_TILE, |tile| tile.min(EXPERT_TILE));
+            let tiles = uses / tile + op.count.min(uses);
+            routing = Routing {
+                slots: scratch[Area::Slots],
+                tiles: tiles as u32,
+                tile_tokens: tile as u32,
+                ..routing
+            };
+            self.launches.push(
+                Launch::new(Kernel::SortUses, [1; 3], 1024, routing).with_shared(8 * op.count),
+            );
+            let route = |gathers| Route::ByTile {
+                experts: routing.tile_experts,
+                tile,
+                tokens: routing.slot_tokens,
+                gathers,
+            };
+            (tiles * tile, [true, false].map(route))
+        };
+        let hidden = scratch[Area::Hidden];
+        for (product, route, input, output) in [
+            (gated, routes[0], input, hidden),
+            (down, routes[1], hidden, routing.results),
+        ] {
+            let operands = Operands {
+                input,
+                output,
+                output_width: product.outputs(),
+                rows,
+            };
+            self.multiplier
+                .multiply(product, operands, route, &mut self.launches);
+            self.count(product, op.count.min(uses), uses);
+        }
+        if let Some([gated, down]) = &op.shared {
+            routing.shared_results = scratch[Area::SharedResults];
+            self.dense(gated, input, hidden, gated.outputs());
+            self.dense(down, hidden, routing.shared_results, columns);
+        }
+        self.launch(
+            Kernel::MixExperts,
+            [self.rows, columns.div_ceil(512), 1],
+            128,
+            routing,
+        );
+    }
+}

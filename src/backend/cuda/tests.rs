@@ -1,0 +1,126 @@
+//! Every operation against the CPU, with each build of the kernels that the card can run.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::*;
+use crate::backend::gpu::cases::{self, Case};
+use crate::backend::gpu::trials::{self, Expected, Sequences};
+use crate::backend::{Allowed, Draw, Sampling};
+use crate::weights::{FloatType, Format, random};
+
+/// f16 operands carry 11 bits.
+const TOLERANCE: f32 = 4e-3;
+
+/// With the test's turn at it: a context cannot be synchronized while another thread records a graph.
+pub fn card() -> Option<(Arc<CudaContext>, MutexGuard<'static, ()>)> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let card = device::find_card(None).inspect_err(|error| eprintln!("skipped: {error}"));
+    Some((card.ok()?, turn))
+}
+
+fn images(card: &CudaContext) -> &'static [Image] {
+    Image::usable(card.compute_capability().unwrap())
+}
+
+fn assert_match_the_cpu(cases: fn() -> Vec<Case>) {
+    let Some((card, _turn)) = card() else { return };
+    let mut failed = Vec::new();
+    for case in cases() {
+        let expected = Expected::of(&case);
+        for &image in images(&card) {
+            let (errors, repeats) =
+                expected.compare(&mut Cuda::load(&card, image, &case.program).unwrap());
+            let worst = errors.iter().copied().max_by(f32::total_cmp).unwrap();
+            eprintln!("{}, {image:?}: differs by {worst:.1e}", case.name);
+            if worst.is_nan() || worst > TOLERANCE || !repeats {
+                failed.push(format!(
+                    "{}, {image:?}: repeats: {repeats}, errors by step: {errors:.3?}",
+                    case.name
+                ));
+            }
+        }
+    }
+    assert!(failed.is_empty(), "{}", failed.join("\n"));
+}
+
+#[test]
+fn every_format_matches_the_cpu() {
+    assert_match_the_cpu(cases::formats);
+}
+
+#[test]
+fn products_match_the_cpu() {
+    assert_match_the_cpu(cases::products);
+}
+
+#[test]
+fn attention_matches_the_cpu() {
+    assert_match_the_cpu(cases::attention);
+}
+
+#[test]
+fn delta_nets_match_the_cpu() {
+    assert_match_the_cpu(cases::delta_nets);
+}
+
+#[test]
+fn experts_match_the_cpu() {
+    assert_match_the_cpu(cases::experts);
+}
+
+#[test]
+fn draws_match_the_host_sampler() {
+    let Some((card, _turn)) = card() else { return };
+    let mut program = cases::delta_nets().swap_remove(1).program;
+    for vocabulary in [333, 40_003] {
+        program.head = random::weight(
+            Format::Float(FloatType::F16),
+            [vocabulary, program.widths[0]],
+            9,
+        );
+        for &image in images(&card) {
+            let differences =
+                trials::sampling_differences(&mut Cuda::load(&card, image, &program).unwrap());
+            assert!(differences.is_empty(), "{image:?}: {differences:#?}");
+        }
+    }
+}
+
+#[test]
+fn logits_that_are_not_numbers_and_unknown_tokens_are_errors() {
+    let Some((_, _turn)) = card() else { return };
+    let program = Program {
+        embedding_scale: f32::NAN,
+        ..cases::products().swap_remove(0).program
+    };
+    let mut cuda = Cuda::new(Arc::new(program), None).unwrap();
+    let mut all = Sequences::new(&mut cuda);
+    let sequence = all.start();
+    let mut step = Step {
+        spans: vec![all.span(sequence, 1, Some(1))],
+    };
+    let draw = Draw {
+        allowed: Allowed::Below(100),
+        sampling: Sampling::GREEDY,
+        position: 0,
+        penalized: Vec::new(),
+    };
+    cuda.forward(&step).unwrap();
+    assert_eq!(cuda.pick(&[Want::Token(draw)]), Err(sampler::not_finite()));
+    step.spans[0].tokens[0] = 1 << 20;
+    assert_eq!(
+        cuda.forward(&step).unwrap_err().kind,
+        ErrorKind::InvalidInput
+    );
+}
+
+/// Runs with or without a driver.
+#[test]
+fn a_card_that_is_not_there_is_unavailable() {
+    let program = Arc::new(cases::delta_nets().swap_remove(1).program);
+    for name in ["99", "no such card"] {
+        let error = Cuda::new(Arc::clone(&program), Some(name)).err().unwrap();
+        assert_eq!(error.kind, ErrorKind::BackendUnavailable);
+    }
+}
