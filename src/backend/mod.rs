@@ -11,6 +11,8 @@ pub mod gpu;
 pub mod program;
 pub mod sampler;
 mod step;
+#[cfg(feature = "wgpu")]
+pub mod wgpu;
 
 pub use program::Program;
 pub use step::{Allowed, Draw, PAGE_TOKENS, PageId, Pick, Sampling, Span, StateId, Step, Want};

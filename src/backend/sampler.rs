@@ -8,9 +8,9 @@ use super::{Allowed, Draw, Pick, Sampling, Want};
 use crate::error::{ErrorKind, Result};
 
 #[derive(Clone, Copy)]
-struct Candidate {
-    id: u32,
-    logit: f32,
+pub(super) struct Candidate {
+    pub id: u32,
+    pub logit: f32,
 }
 
 impl Sampling {
@@ -43,7 +43,12 @@ pub fn sample(draw: &Draw, logits: &[f32]) -> Result<u32> {
         0 => usize::MAX,
         top_k => top_k,
     };
-    let mut survivors = best_allowed(draw, logits, keep)?;
+    sample_survivors(draw, best_allowed(draw, logits, keep)?)
+}
+
+/// Draws from what the constraint, the penalty and top-k have left.
+pub(super) fn sample_survivors(draw: &Draw, mut survivors: Vec<Candidate>) -> Result<u32> {
+    let sampling = &draw.sampling;
     if let [only] = survivors[..] {
         return Ok(only.id);
     }

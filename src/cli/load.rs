@@ -135,6 +135,8 @@ impl Model {
             }
             #[cfg(feature = "cuda")]
             Path::Cuda => Box::new(crate::backend::cuda::Cuda::new(program()?, device)?),
+            #[cfg(feature = "wgpu")]
+            Path::Wgpu => Box::new(crate::backend::wgpu::Wgpu::new(program()?, device)?),
             _ => Err(ErrorKind::FeatureDisabled.because(format!("this build has no {path} path")))?,
         })
     }

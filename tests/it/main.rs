@@ -16,3 +16,5 @@ mod run;
 mod sources;
 mod tokenizer;
 mod vocabularies;
+#[cfg(feature = "wgpu")]
+mod wgpu;

@@ -8,7 +8,7 @@ use tenon::weights::{Format, Part, Tensors, WeightError};
 
 use crate::fixtures::{self, Reference};
 
-const FIXTURES: [&str; 5] = [
+pub const FIXTURES: [&str; 5] = [
     "llama-awq",
     "llama-gptq",
     "llama-gptq8",

@@ -128,7 +128,7 @@ impl Cpu {
 }
 
 /// Half of what the machine, or the cgroup, has free: the weights need their share of it too.
-fn cache_room() -> usize {
+pub(super) fn cache_room() -> usize {
     let Ok(mut system) = sysinfo::System::new() else {
         return usize::MAX;
     };

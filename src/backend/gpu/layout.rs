@@ -16,7 +16,7 @@ pub const CHUNK_COLUMNS: usize = 64;
 pub const BLOCK_TILES: usize = 8;
 
 /// Unsigned codes of some bits with an f16 scale and offset for each group, or plain f16.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Layout {
     Half,
     Bits4Group32,
@@ -88,7 +88,7 @@ impl Layout {
     }
 
     /// The bits of a weight, and the groups in a chunk's row.
-    fn bits_and_groups(self) -> (usize, usize) {
+    pub fn bits_and_groups(self) -> (usize, usize) {
         match self {
             Self::Half => (16, 0),
             Self::Bits4Group32 => (4, 2),

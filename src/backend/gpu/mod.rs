@@ -4,6 +4,7 @@
 #[cfg(test)]
 pub mod cases;
 pub mod draws;
+mod facts;
 pub mod layout;
 pub mod plan;
 #[cfg(test)]

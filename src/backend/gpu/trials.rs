@@ -145,7 +145,7 @@ fn single_tokens(span: &Span) -> impl Iterator<Item = Step> {
     })
 }
 
-fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
     let errors: f32 = found
         .iter()
         .zip(expected)

@@ -1,0 +1,70 @@
+//! Facts about a program or a step that every device needs.
+
+use super::plan::Plan;
+use crate::backend::Step;
+use crate::backend::program::{Attention, Experts, Program};
+use crate::error::{ErrorKind, Result};
+use crate::weights::{Bytes, Dense, FloatType, Weight};
+
+impl Program {
+    /// Whether the embedding and the head are the same bytes, which a device then stores once.
+    pub fn has_tied_head(&self) -> bool {
+        let storage = |weight: &Weight| match weight {
+            Weight::Dense(dense) => dense.data.as_ptr_range(),
+            Weight::Block(block) => block.data.as_ptr_range(),
+            Weight::Decomposed(packed) => packed.codes.as_ptr_range(),
+        };
+        storage(&self.embedding) == storage(&self.head)
+    }
+}
+
+impl Experts {
+    /// The router, with the shared expert's gate as one more row if there is one.
+    pub fn router_and_shared_gate(&self) -> Vec<Weight> {
+        let gate = self.shared.as_ref().map(|shared| {
+            Weight::Dense(Dense {
+                float: FloatType::F32,
+                rows: 1,
+                columns: shared.gate.len(),
+                data: Bytes::new(bytemuck::cast_slice::<_, u8>(&shared.gate).to_vec()),
+            })
+        });
+        [self.router.clone()].into_iter().chain(gate).collect()
+    }
+}
+
+impl Step {
+    /// Refuses what would make a kernel leave its buffers.
+    pub fn check(&self, most_tokens: usize, vocabulary: usize) -> Result<()> {
+        let mut tokens = self.spans.iter().flat_map(|span| &span.tokens);
+        let count = tokens.clone().count();
+        if !(1..=most_tokens).contains(&count) {
+            return Err(ErrorKind::InferenceFailed.because(format!(
+                "a step has {count} tokens; expected 1 to {most_tokens}"
+            )));
+        }
+        match tokens.find(|&&id| id as usize >= vocabulary) {
+            Some(id) => Err(ErrorKind::InvalidInput.because(format!(
+                "token {id} is outside the model's vocabulary of {vocabulary}"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Plan {
+    /// The cache bytes that attention reads, and its multiply-adds.
+    pub fn attention_work(&self, op: &Attention) -> (usize, usize) {
+        let window = op.window.unwrap_or(usize::MAX);
+        self.spans
+            .iter()
+            .fold((0, 0), |(bytes, multiply_adds), span| {
+                let (tokens, end) = (span.tokens as usize, (span.start + span.tokens) as usize);
+                (
+                    bytes + end.min(window.saturating_add(tokens)) * op.kv_heads * op.head_size * 4,
+                    multiply_adds
+                        + tokens * (end - tokens / 2).min(window) * op.heads * op.head_size * 2,
+                )
+            })
+    }
+}

@@ -1,0 +1,168 @@
+//! GPUs through Vulkan, Metal and DX12.
+
+mod adapter;
+mod cache;
+mod device;
+mod kernel;
+mod matrix;
+mod model;
+mod pick;
+mod product;
+mod schedule;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod timer;
+mod workspace;
+
+use std::sync::Arc;
+
+pub use self::device::Device;
+use self::model::Model;
+use self::product::MATVEC_ROWS;
+use self::schedule::{ATTENTION_ROWS, schedule};
+use self::timer::Timer;
+use self::workspace::Workspace;
+use super::gpu::plan::{Division, Plan};
+use super::program::Op;
+use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
+use crate::error::{ErrorKind, Result};
+
+const MOST_STEP_TOKENS: usize = 512;
+/// Attention workgroups that fill a large GPU. wgpu does not tell a device's size.
+const ATTENTION_WORKGROUPS: usize = 512;
+
+pub struct Wgpu {
+    traits: Traits,
+    model: Model,
+    workspace: Workspace,
+    division: Division,
+    embedded_tokens: usize,
+    timing: bool,
+    /// Of the running step.
+    timer: Option<Timer>,
+    timings: Vec<OpTiming>,
+}
+
+impl Wgpu {
+    /// Loads `program` on the adapter that [`Device::open`] finds. Fails with `BackendUnavailable`
+    /// when there is none, or it has too little memory.
+    pub fn new(program: Arc<Program>, device: Option<&str>) -> Result<Self> {
+        Self::on(Device::open(device)?, &program)
+    }
+
+    pub fn on(device: Arc<Device>, program: &Program) -> Result<Self> {
+        Self::load(device, program).map_err(|error| ErrorKind::BackendUnavailable.because(error))
+    }
+
+    fn load(device: Arc<Device>, program: &Program) -> Result<Self> {
+        let mut model = Model::load(&device, program)?;
+        device.submit(device.encoder())?;
+        let room = device.room();
+        // The engine gives states at most half of the cache.
+        let for_states = model.states.limit_to(&device, room / 2);
+        let cache_bytes = model.pages.limit_to(&device, 2 * for_states);
+        let (page_bytes, state_bytes) = (model.pages.slot_bytes(), model.states.slot_bytes());
+        if cache_bytes < page_bytes + state_bytes {
+            return Err(device.failed("the weights leave too little memory for a cache"));
+        }
+        let max_step_tokens =
+            (device.binding_bytes / (4 * model.widest_row())).clamp(1, MOST_STEP_TOKENS);
+        device.check()?;
+        Ok(Self {
+            traits: Traits {
+                device: adapter::name(&device.info),
+                is_gpu: adapter::is_gpu(&device.info),
+                vocabulary: model.head.outputs(),
+                forks: true,
+                page_bytes,
+                state_bytes,
+                cache_bytes,
+                free_tokens: MATVEC_ROWS,
+                saturating_tokens: max_step_tokens.min(128),
+                max_step_tokens,
+            },
+            model,
+            workspace: Workspace::new(device),
+            division: divide_attention(program),
+            embedded_tokens: program.embedding.shape()[0],
+            timing: false,
+            timer: None,
+            timings: Vec::new(),
+        })
+    }
+}
+
+fn divide_attention(program: &Program) -> Division {
+    let attention = program.layers.iter().flatten().find_map(|op| match op {
+        Op::Attention(op) => Some((op.heads, op.kv_heads)),
+        _ => None,
+    });
+    let (heads, kv_heads) = attention.unwrap_or((1, 1));
+    Division {
+        stretch_tokens: (ATTENTION_ROWS * kv_heads / heads).max(1),
+        stretches: ATTENTION_WORKGROUPS.div_ceil(kv_heads),
+    }
+}
+
+impl Backend for Wgpu {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn forward(&mut self, step: &Step) -> Result<()> {
+        step.check(self.traits.max_step_tokens, self.embedded_tokens)?;
+        let workspace = &mut self.workspace;
+        let pages = step.spans.iter().flat_map(|span| &span.pages).copied();
+        let mut copies = self.model.pages.prepare(workspace, pages)?;
+        copies.extend(
+            self.model
+                .states
+                .prepare(workspace, step.spans.iter().map(|span| span.state))?,
+        );
+        let plan = Plan::new(step, self.division, u64::from, u64::from);
+        let tasks = schedule(&self.model, workspace, &plan)?;
+        let mut encoder = workspace.device.encoder();
+        if self.timing {
+            workspace.record(&mut encoder, copies, None);
+            self.timer = Some(Timer::record(workspace, &mut encoder, tasks));
+        } else {
+            let launches = tasks.into_iter().flat_map(|(_, launches)| launches);
+            workspace.record(&mut encoder, copies.into_iter().chain(launches), None);
+        }
+        workspace.device.submit(encoder)
+    }
+
+    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+        let picks = pick::pick(&mut self.workspace, wants, self.traits.vocabulary)?;
+        if let Some(timer) = self.timer.take() {
+            self.timings.extend(timer.finish(&self.workspace.device)?);
+        }
+        Ok(picks)
+    }
+
+    /// Copies the whole page: the slots past `tokens` may hold anything.
+    fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
+        self.model.pages.copy(from, to);
+        Ok(())
+    }
+
+    fn copy_state(&mut self, from: StateId, to: StateId) -> Result<()> {
+        self.model.states.copy(from, to);
+        Ok(())
+    }
+
+    fn set_timing(&mut self, on: bool) {
+        self.timing = on
+            && self
+                .workspace
+                .device
+                .raw
+                .features()
+                .contains(wgpu::Features::TIMESTAMP_QUERY);
+    }
+
+    fn take_timings(&mut self) -> Vec<OpTiming> {
+        std::mem::take(&mut self.timings)
+    }
+}

@@ -1,0 +1,219 @@
+//! Every operation against the CPU, on the adapter that `TENON_TEST_WGPU` names.
+
+use std::sync::LazyLock;
+
+use super::*;
+use crate::backend::cpu::Cpu;
+use crate::backend::gpu::cases::{self, Case};
+use crate::backend::gpu::trials::{self, Expected, Sequences};
+use crate::backend::{Allowed, Draw, Sampling, sampler};
+use crate::weights::{FloatType, Format, random};
+
+/// Scales, keys and values are halves, which carry 11 bits.
+const TOLERANCE: f32 = 4e-3;
+const F16: Format = Format::Float(FloatType::F16);
+
+/// Without the variable, tests use a GPU or are skipped. With it, the adapter must be there.
+fn open(binding_bytes: u64) -> Option<Arc<Device>> {
+    let name = std::env::var("TENON_TEST_WGPU").ok();
+    let opened = Device::open_limited(name.as_deref(), binding_bytes);
+    assert!(name.is_none() || opened.is_ok(), "{:?}", opened.err());
+    opened
+        .inspect_err(|error| eprintln!("skipped: {error}"))
+        .ok()
+}
+
+/// One for all tests that do not break it, so that each kernel is compiled once.
+fn device() -> Option<Arc<Device>> {
+    static DEVICE: LazyLock<Option<Arc<Device>>> = LazyLock::new(|| open(u64::MAX));
+    DEVICE.clone()
+}
+
+fn step_of(backend: &mut dyn Backend, tokens: usize) -> Step {
+    let mut all = Sequences::new(backend);
+    let sequence = all.start();
+    Step {
+        spans: vec![all.span(sequence, tokens, Some(1))],
+    }
+}
+
+fn assert_close(name: &str, errors: &[f32]) {
+    let worst = errors.iter().copied().max_by(f32::total_cmp).unwrap();
+    eprintln!("{name}: differs by {worst:.1e}");
+    assert!(
+        errors.iter().all(|&error| error < TOLERANCE),
+        "{name}: {errors:.3?}"
+    );
+}
+
+/// Prefixes of one prompt, of lengths that reach every product kernel.
+fn assert_prompts_match(device: &Arc<Device>, case: Case) {
+    let mut cpu = Cpu::new(Arc::new(case.twin), 1).unwrap();
+    let step = step_of(&mut cpu, 35);
+    let expected = trials::logits(&mut cpu, &step);
+    let mut wgpu = Wgpu::on(device.clone(), &case.program).unwrap();
+    let mut errors = Vec::new();
+    for tokens in [1, 7, 17, 35] {
+        let step = step_of(&mut wgpu, tokens);
+        let found = trials::logits(&mut wgpu, &step);
+        errors.extend((0..tokens).map(|row| trials::relative_error(&found[row], &expected[row])));
+    }
+    assert_close(&case.name, &errors);
+}
+
+fn assert_batches_match(cases: fn() -> Vec<Case>) {
+    let Some(device) = device() else { return };
+    for case in cases() {
+        let mut wgpu = Wgpu::on(device.clone(), &case.program).unwrap();
+        let (errors, repeats) = Expected::of(&case).compare(&mut wgpu);
+        assert_close(&case.name, &errors);
+        assert!(repeats, "{}: a second run gave other bits", case.name);
+    }
+}
+
+#[test]
+fn products_match_the_cpu_in_every_format() {
+    let Some(device) = device() else { return };
+    for case in cases::formats().into_iter().chain(cases::products()) {
+        assert_prompts_match(&device, case);
+    }
+}
+
+#[test]
+fn attention_matches_the_cpu() {
+    assert_batches_match(cases::attention);
+}
+
+#[test]
+fn delta_nets_match_the_cpu() {
+    assert_batches_match(cases::delta_nets);
+}
+
+#[test]
+fn experts_match_the_cpu() {
+    assert_batches_match(cases::experts);
+}
+
+#[test]
+fn matrices_larger_than_a_binding_are_split() {
+    const BINDING_BYTES: usize = 300_000;
+    let Some(device) = open(BINDING_BYTES as u64) else {
+        return;
+    };
+    let mut dense = cases::formats().swap_remove(1);
+    let head = random::weight(F16, [1500, 256], 9);
+    (dense.program.head, dense.twin.head) = (head.clone(), head);
+    for case in [dense, cases::experts().swap_remove(0)] {
+        let model = Model::load(&device, &case.program).unwrap();
+        let split = match &model.operations[0].1 {
+            model::Operation::Experts(op) => &op.routed[0],
+            _ => &model.head,
+        };
+        assert!(split.shards.len() > 1, "{}", case.name);
+        assert_prompts_match(&device, case);
+    }
+
+    let mut program = cases::formats().swap_remove(1).program;
+    program.embedding = random::weight(F16, [1500, 256], 8);
+    let mut step = step_of(&mut Wgpu::on(device.clone(), &program).unwrap(), 4);
+    step.spans[0].tokens = vec![511, 512, 1024, 1499];
+    let [split, whole] = [device, self::device().unwrap()]
+        .map(|device| trials::logits(&mut Wgpu::on(device, &program).unwrap(), &step));
+    assert!(split == whole);
+}
+
+#[test]
+fn draws_match_the_host_sampler() {
+    let Some(device) = device() else { return };
+    let mut program = cases::products().swap_remove(0).program;
+    for vocabulary in [333, 9001] {
+        program.head = random::weight(F16, [vocabulary, program.widths[0]], 9);
+        let differences =
+            trials::sampling_differences(&mut Wgpu::on(device.clone(), &program).unwrap());
+        assert!(differences.is_empty(), "{differences:#?}");
+    }
+}
+
+#[test]
+fn timing_names_every_operation_and_changes_no_logit() {
+    let Some(device) = device() else { return };
+    let mut wgpu = Wgpu::on(device, &cases::products().swap_remove(0).program).unwrap();
+    let step = step_of(&mut wgpu, 1);
+    let untimed = trials::logits(&mut wgpu, &step);
+    wgpu.set_timing(true);
+    assert_eq!(trials::logits(&mut wgpu, &step), untimed);
+    let timings = wgpu.take_timings();
+    let names: Vec<_> = timings.iter().map(|timing| timing.name).collect();
+    assert_eq!(names, ["embedding", "glu", "linear", "head"]);
+    assert!(timings.iter().any(|timing| !timing.elapsed.is_zero()));
+}
+
+#[test]
+fn logits_that_are_not_numbers_and_unknown_tokens_are_errors() {
+    let Some(device) = device() else { return };
+    let program = Program {
+        embedding_scale: f32::NAN,
+        ..cases::products().swap_remove(0).program
+    };
+    let mut wgpu = Wgpu::on(device, &program).unwrap();
+    let mut step = step_of(&mut wgpu, 1);
+    let draw = Draw {
+        allowed: Allowed::Below(100),
+        sampling: Sampling::GREEDY,
+        position: 0,
+        penalized: Vec::new(),
+    };
+    wgpu.forward(&step).unwrap();
+    assert_eq!(wgpu.pick(&[Want::Token(draw)]), Err(sampler::not_finite()));
+    step.spans[0].tokens[0] = 1 << 20;
+    assert_eq!(
+        wgpu.forward(&step).unwrap_err().kind,
+        ErrorKind::InvalidInput
+    );
+}
+
+#[test]
+fn a_lost_device_and_an_invalid_call_are_errors() {
+    let program = cases::products().swap_remove(0).program;
+    let lose: fn(&Device) = |device| device.raw.destroy();
+    let misuse: fn(&Device) = |device| device.write(&device.allocate(16).unwrap(), 16, &[0u32]);
+    for (fault, words) in [(lose, "lost"), (misuse, "Validation")] {
+        let Some(device) = open(u64::MAX) else { return };
+        let mut wgpu = Wgpu::on(device.clone(), &program).unwrap();
+        let step = step_of(&mut wgpu, 1);
+        wgpu.forward(&step).unwrap();
+        fault(&device);
+        let error = wgpu.pick(&[Want::Logits]).unwrap_err();
+        assert!(error.message.contains(words), "{error}");
+        assert!(wgpu.forward(&step).is_err());
+        assert_eq!(
+            Wgpu::on(device, &program).err().unwrap().kind,
+            ErrorKind::BackendUnavailable
+        );
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_an_error() {
+    let Some(device) = open(1 << 20) else { return };
+    let too_wide = cases::products().swap_remove(3).program;
+    let error = Wgpu::on(open(1 << 16).unwrap(), &too_wide).err().unwrap();
+    assert!(
+        error.kind == ErrorKind::BackendUnavailable && error.message.contains("at most 65536"),
+        "{error}"
+    );
+
+    let mut wgpu = Wgpu::on(device, &cases::attention().swap_remove(1).program).unwrap();
+    let mut step = step_of(&mut wgpu, 1);
+    step.spans[0].pages[0] = (wgpu.traits.cache_bytes / wgpu.traits.page_bytes) as u32;
+    assert!(wgpu.forward(&step).unwrap_err().message.contains("at most"));
+}
+
+#[test]
+fn probing_for_free_memory_leaves_the_device_usable() {
+    let Some(device) = open(u64::MAX) else { return };
+    let free = device.free_bytes();
+    eprintln!("{} MiB are free", free >> 20);
+    assert!(free > 0);
+    assert_prompts_match(&device, cases::products().swap_remove(0));
+}

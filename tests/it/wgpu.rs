@@ -1,0 +1,123 @@
+//! The wgpu path, on the adapter that `TENON_TEST_WGPU` names.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tenon::backend::wgpu::{Device, Wgpu};
+
+use crate::command::*;
+use crate::{fixtures, packed};
+
+/// Without the variable, tests use a GPU or are skipped. With it, the adapter must be there.
+fn adapter() -> Option<(Arc<Device>, String)> {
+    let name = std::env::var("TENON_TEST_WGPU").ok();
+    let opened = Device::open(name.as_deref());
+    assert!(name.is_none() || opened.is_ok(), "{:?}", opened.err());
+    let device = opened
+        .inspect_err(|error| eprintln!("skipped: {error}"))
+        .ok()?;
+    Some((device, name.unwrap_or("0".to_owned())))
+}
+
+#[test]
+fn every_tiny_model_gives_its_reference_logits() {
+    let Some((device, _)) = adapter() else { return };
+    for name in fixtures::native().chain(packed::FIXTURES.map(String::from)) {
+        let mut wgpu = Wgpu::on(device.clone(), &fixtures::program(&name)).unwrap();
+        fixtures::assert_matches_reference(&name, &mut wgpu, 1e-2);
+    }
+}
+
+#[test]
+fn a_constrained_batch_equals_the_cpus() {
+    let Some((_, name)) = adapter() else { return };
+    let folder = Folder::new();
+    let lines = (0..6).map(|line| format!("{}\n", json!({"prompt": format!("Line {line}")})));
+    folder.write("in.jsonl", lines.collect::<String>());
+    let texts = |flags: &[&str]| -> Vec<Value> {
+        let job = [
+            "run",
+            MODEL,
+            "--batch-jsonl",
+            "in.jsonl",
+            "--regex",
+            "[a-z]{6}",
+        ];
+        let rows = folder.tenon(&[&job, flags].concat(), "").exits(0).lines();
+        rows.iter().map(|row| row["text"].clone()).collect()
+    };
+    let found = texts(&["--backend", "wgpu", "--device", &name]);
+    assert_eq!((found.len(), found), (6, texts(&["--no-gpu"])));
+}
+
+#[test]
+fn the_report_calls_only_a_gpu_a_gpu() {
+    let Some((_, name)) = adapter() else { return };
+    let flags = ["--backend", "wgpu", "--device", &name, "--json"];
+    let report = tenon(&[&["run", MODEL, "Hi", "--json-schema", SCHEMA], &flags[..]].concat())
+        .exits(0)
+        .json();
+    let device = report["backend"]["device"].as_str().unwrap();
+    assert_eq!(report["backend"]["path"], "wgpu");
+    assert_eq!(report["gpu_attempted"], true);
+    assert_eq!(
+        report["used_gpu"],
+        !device.contains("llvmpipe") && !device.contains("software")
+    );
+}
+
+/// Vulkan's loader can be told that there is no driver, and Linux has no other API.
+#[cfg(target_os = "linux")]
+#[test]
+fn plans_and_refusals_are_the_same_with_and_without_a_device() {
+    let name = adapter().map_or("0".to_owned(), |(_, name)| name);
+    let folder = Folder::new();
+    let run = |arguments: &[&str], has_drivers: bool| {
+        let mut command = Command::new(BINARY);
+        command
+            .arg("run")
+            .args(arguments)
+            .args(["--backend", "wgpu", "--device", &name]);
+        command
+            .env("XDG_CACHE_HOME", folder.root())
+            .stdin(Stdio::null());
+        if !has_drivers {
+            command.envs(
+                ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]
+                    .map(|name| (name, folder.path("none.json"))),
+            );
+        }
+        Ended::of(
+            command
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    run(&[MODEL, "Hi"], false).exits(14).says("wgpu found no");
+
+    let (long, foreign) = ("a ".repeat(5000), fixture("phi2"));
+    let requests: [(&[&str], i32); 8] = [
+        (&[MODEL, "Hi", "--dry-run"], 0),
+        (
+            &[MODEL, "Hi", "--json-schema", SCHEMA, "--dry-run", "--json"],
+            0,
+        ),
+        (&[MODEL, "Hi", "--no-gpu"], 2),
+        (&["./missing.gguf", "Hi"], 3),
+        (&[MODEL, &long], 4),
+        (&[&foreign, "Hi"], 12),
+        (
+            &[MODEL, "Hi", "--json-schema", r#"{"type": "nothing"}"#],
+            15,
+        ),
+        (&[MODEL, "Hi", "--regex", "("], 15),
+    ];
+    for (arguments, code) in requests {
+        let [with, without] =
+            [true, false].map(|has_drivers| run(arguments, has_drivers).exits(code));
+        assert_eq!((with.stdout, with.stderr), (without.stdout, without.stderr));
+    }
+}
