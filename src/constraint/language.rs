@@ -3,7 +3,7 @@
 use derivre::{RegexAst as Ast, RegexBuilder};
 use regex_syntax::hir::{Class, ClassUnicode, Hir};
 
-use super::limits::{MAX_REGEX_WORK, past_limit};
+use super::limits::{MAX_EMPTINESS_WORK, past_limit};
 use crate::error::Result;
 
 /// Texts of `min` to `max` characters. No output is as long as a count that 32 bits cannot hold.
@@ -64,8 +64,8 @@ impl Emptiness {
             .and_then(|expression| builder.into_regex_limited(expression, Self::WORK_PER_TEST));
         let cost = regex.as_ref().map_or(Self::WORK_PER_TEST, |r| r.cost());
         self.work += Self::OVERHEAD + reading_work(language) + cost;
-        if self.work > MAX_REGEX_WORK {
-            return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
+        if self.work > MAX_EMPTINESS_WORK {
+            return Err(past_limit(MAX_EMPTINESS_WORK, "steps of comparing regexes"));
         }
         Ok(regex.is_ok_and(|mut regex| regex.always_empty()))
     }

@@ -18,6 +18,7 @@ pub const MAX_UNFOLDED_BYTES: usize = 1 << 20;
 pub const MAX_LEXEMES: usize = 10_000;
 /// In derivre's unit, about one for each node that it makes or visits.
 pub const MAX_REGEX_WORK: u64 = 1_500_000;
+pub const MAX_EMPTINESS_WORK: u64 = 4_000_000;
 
 /// Chains of references are followed by recursion, here and in the libraries.
 const STACK_BYTES: usize = 192 << 20;

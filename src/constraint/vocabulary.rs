@@ -30,8 +30,14 @@ pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
 pub struct Vocabulary {
     pub tokenizer: Arc<Tokenizer>,
     tries: OnceLock<Tries>,
-    /// Forced texts as tokens, and the size of those texts.
-    encoded: Mutex<(FxHashMap<Vec<u8>, Vec<u32>>, usize)>,
+    encoded: Mutex<Encoded>,
+}
+
+/// Forced texts as tokens.
+#[derive(Default)]
+struct Encoded {
+    known: FxHashMap<Vec<u8>, Vec<u32>>,
+    size: usize,
 }
 
 impl Vocabulary {
@@ -92,7 +98,7 @@ impl Vocabulary {
     }
 
     fn encode(&self, text: &[u8]) -> Result<Vec<u32>> {
-        let (known, size) = &mut *self.encoded.lock().expect("no holder panics");
+        let Encoded { known, size } = &mut *self.encoded.lock().expect("no holder panics");
         if let Some(tokens) = known.get(text) {
             return Ok(tokens.clone());
         }

@@ -1,6 +1,7 @@
 mod batch;
 mod candle;
 mod chat;
+mod check;
 mod command;
 #[cfg(feature = "cuda")]
 mod cuda;

@@ -258,7 +258,7 @@ impl<'a> Reader<'a> {
                 ])
             }
             "dependencies" | "dependentRequired" | "dependentSchemas" => {
-                let read = |(name, needs)| self.dependency(name, needs, &path, scope);
+                let read = |(name, needs): (&String, _)| self.dependency(name, needs, &path, scope);
                 let dependencies = value.as_object().ok_or_else(malformed)?;
                 return dependencies.iter().map(read).collect();
             }
@@ -329,7 +329,7 @@ impl<'a> Reader<'a> {
 
     fn dependency(
         &mut self,
-        name: &'a String,
+        name: &str,
         needs: &'a Value,
         path: &str,
         scope: &Scope<'a>,
@@ -337,7 +337,7 @@ impl<'a> Reader<'a> {
         let path = pointer_to(path, name);
         let has_name = vec![
             Keyword::Type(vec![Kind::Object]),
-            Keyword::Required(vec![name.clone()]),
+            Keyword::Required(vec![name.to_owned()]),
         ];
         let then = match names(needs) {
             Some(names) => self.add(scope.at(&path), vec![Keyword::Required(names)]),

@@ -115,7 +115,7 @@ impl<'a> Rewriter<'a> {
             .iter()
             .map(|&(node, _)| self.graph.sizes[node])
             .sum();
-        self.spend(shapes.len() * tests / 2)?;
+        self.spend(shapes.iter().filter_map(Shape::exact).count() * tests / 8)?;
         let mut seen = FxHashSet::default();
         shapes.retain(|shape| {
             (shape.exact())
