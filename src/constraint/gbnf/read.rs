@@ -3,10 +3,11 @@
 use indexmap::IndexMap;
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
-use crate::constraint::limits::{MAX_NESTING, MAX_SYMBOLS, past_limit};
+use crate::constraint::limits::{MAX_NESTING, past_limit};
 use crate::error::{Error, RefusalKind, Result};
 
 const MAX_REPEAT: u32 = 1_000_000;
+const MAX_RULES: usize = 10_000;
 const MAX_ITEMS: usize = 500_000;
 
 #[derive(Clone, Debug)]
@@ -127,8 +128,8 @@ impl<'a> Reader<'a> {
     }
 
     fn rule_number(&mut self, name: &'a str) -> Result<usize> {
-        if self.rules.len() > MAX_SYMBOLS {
-            return Err(past_limit(MAX_SYMBOLS, "grammar symbols"));
+        if self.rules.len() > MAX_RULES {
+            return Err(past_limit(MAX_RULES, "rules"));
         }
         let offset = self.offset().saturating_sub(name.len());
         let entry = self.rules.entry(name);

@@ -106,20 +106,27 @@ impl<'a> Rewriter<'a> {
         self.rewritten.insert(goal, None);
         self.depth += 1;
         let mut demands = self.goals[goal].clone();
-        demands.sort_by_key(|&(_, wanted)| !wanted);
+        // Negations and long lists of alternatives split less once the rest has narrowed the value.
+        demands.sort_by_key(|&(node, wanted)| (!wanted, self.graph.sizes[node] > MAX_SPLIT));
         let mut shapes = Shape::all();
-        for demand in demands {
+        for &demand in &demands {
             shapes = self.apply(shapes, demand)?;
         }
-        let tests: usize = self.goals[goal]
-            .iter()
-            .map(|&(node, _)| self.graph.sizes[node])
-            .sum();
-        self.spend(shapes.iter().filter_map(Shape::exact).count() * tests / 8)?;
+        for (node, wanted) in demands {
+            self.spend(
+                shapes.iter().filter_map(Shape::exact).count() * self.graph.sizes[node] / 8,
+            )?;
+            shapes.retain(|shape| {
+                shape
+                    .exact()
+                    .is_none_or(|value| self.graph.fits(node, value) == wanted)
+            });
+        }
         let mut seen = FxHashSet::default();
         shapes.retain(|shape| {
-            (shape.exact())
-                .is_none_or(|value| self.meets(goal, value) && seen.insert(identity(value)))
+            shape
+                .exact()
+                .is_none_or(|value| seen.insert(identity(value)))
         });
         let shapes: Rc<[Shape]> = self.inhabited(shapes)?.into();
         self.depth -= 1;
@@ -203,6 +210,15 @@ impl<'a> Rewriter<'a> {
                 if containers(&shapes) > 2 && containers(&shapes) * nodes.len() > MAX_PRODUCT =>
             {
                 unmet(shapes)
+            }
+            Keyword::If(_) if self.is_tired() => unmet(shapes),
+            Keyword::OneOf(nodes) if self.is_tired() => {
+                let any = self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?;
+                let check = |shape: Shape| match shape.exact() {
+                    Some(_) => shape,
+                    None => shape.leaving(node),
+                };
+                any.into_iter().map(check).collect()
             }
             Keyword::AnyOf(nodes) => {
                 self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?
