@@ -96,7 +96,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
         let totals = writer.write_all(&feed.slots, &STOP);
         totals.inspect_err(|_| STOP.store(true, Ordering::Relaxed))
     });
-    let driven = drive(&mut *engine, &feed.tickets, &mut tracer, &bar);
+    let driven = drive(&mut *engine, &feed.tickets, live, &mut tracer, &bar);
     if driven.is_err() {
         STOP.store(true, Ordering::Relaxed);
     }
@@ -168,11 +168,15 @@ fn progress_bar(total: Option<u64>, to_file: bool, request: &Request) -> Progres
 fn drive(
     engine: &mut dyn Runner,
     groups: &Receiver<Vec<Ticket>>,
+    live: bool,
     tracer: &mut Tracer,
     bar: &ProgressBar,
 ) -> anyhow::Result<bool> {
     let mut group = Vec::<Ticket>::new().into_iter();
     let mut running = FxHashMap::default();
+    // A GPU's rounding depends on what shares a step, so a file's lines are waited for and a run
+    // repeats. A wait in vain means that the feed is itself waiting for a long line to finish.
+    let mut waits = engine.traits().is_gpu && !live;
     while !STOP.load(Ordering::Relaxed) {
         while engine.has_room() {
             if let Some(ticket) = group.next() {
@@ -182,10 +186,17 @@ fn drive(
                 continue;
             }
             let is_idle = engine.is_idle();
-            match groups.recv_timeout(if is_idle { POLL } else { Duration::ZERO }) {
+            match groups.recv_timeout(if is_idle || waits {
+                POLL
+            } else {
+                Duration::ZERO
+            }) {
                 Ok(next) => group = next.into_iter(),
                 Err(RecvTimeoutError::Disconnected) if is_idle => return Ok(true),
-                Err(_) => break,
+                Err(_) => {
+                    waits &= is_idle;
+                    break;
+                }
             }
         }
         if engine.is_idle() {
