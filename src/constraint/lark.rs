@@ -1,7 +1,10 @@
 //! Lark grammars, as llguidance reads them.
 
+use std::sync::LazyLock;
+
 use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::earley::{CGrammar, CSymIdx};
+use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::limits::{MAX_UNFOLDED_BYTES, past_limit};
@@ -13,6 +16,12 @@ const MAX_LARK_BYTES: usize = 256 << 10;
 pub fn compile(source: &str) -> Result<Rules> {
     if source.len() > MAX_LARK_BYTES {
         return Err(past_limit(MAX_LARK_BYTES >> 10, "KiB of Lark"));
+    }
+    if let Some(line) = source.lines().position(embeds_schema) {
+        let line = line + 1;
+        return Err(does_not_compile(format!(
+            "`%json` (at line {line}) would escape the checks of a schema; use --json-schema"
+        )));
     }
     check_unfolded_terminals(source)?;
     let grammar = TopLevelGrammar::from_lark(source.to_owned());
@@ -31,6 +40,17 @@ pub fn compile(source: &str) -> Result<Rules> {
         Some(reason) => Err(RefusalKind::SchemaInvalid.because(reason).into()),
         None => Ok(rules),
     }
+}
+
+/// Whether `%json` stands outside the line's strings, regexes and comment.
+fn embeds_schema(line: &str) -> bool {
+    static PIECES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(\\.|[^"\\])*"|(#|//).*|/(\\.|[^/\\])+/|%json"#).expect("it is a literal")
+    });
+    line.contains("%json")
+        && PIECES
+            .find_iter(line)
+            .any(|piece| piece.as_str() == "%json")
 }
 
 /// llguidance writes out the terminals that a terminal names, with no limit of its own.

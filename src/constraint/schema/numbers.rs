@@ -64,6 +64,31 @@ impl Numbers {
         apart && !self.no_integers && self.steps.is_empty() && self.except.is_empty()
     }
 
+    /// At least the number of members, if they are integers between two bounds.
+    pub fn most_members(&self) -> Option<usize> {
+        // The nearest integer inside a bound, seen from above.
+        let highest = |limit: &Decimal, exclusive: bool| {
+            let whole: i128 = limit.spelled().0.parse::<u64>().ok()?.into();
+            let whole = if limit.negative { -whole } else { whole };
+            Some(
+                whole
+                    - i128::from(if limit.is_whole() {
+                        exclusive
+                    } else {
+                        limit.negative
+                    }),
+            )
+        };
+        let (low, high) = self
+            .low
+            .as_ref()
+            .zip(self.high.as_ref())
+            .filter(|_| self.no_fractions)?;
+        let span =
+            highest(&high.limit, high.exclusive)? + highest(&low.limit.negated(), low.exclusive)?;
+        usize::try_from((span + 1).max(0)).ok()
+    }
+
     pub fn language(&self) -> Ast {
         let bounds = || self.low.iter().chain(&self.high);
         let marks = bounds().map(|bound| &bound.limit).chain(&self.except);

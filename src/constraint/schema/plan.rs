@@ -43,6 +43,9 @@ pub struct Plan {
     pub few_keys: Option<NodeId>,
 }
 
+/// Unique items with more values to spare than this are bounded by their check alone.
+const MAX_COUNTED_VALUES: usize = 4096;
+
 impl Plan {
     pub fn new(rewriter: &mut Rewriter, keys: Keys) -> Result<Self> {
         let root = rewriter.narrow(ANYTHING, (ROOT, true));
@@ -104,8 +107,15 @@ impl Plan {
                 let mut arrays = arrays.clone();
                 if arrays.unique {
                     let items = rewriter.shapes(arrays.rest)?;
-                    if items.iter().all(|item| item.exact().is_some()) {
-                        arrays.size.at_most(arrays.prefix.len() + items.len());
+                    let values = items.iter().map(|item| match &item.form {
+                        Form::Exact(_) => 1,
+                        Form::Number(numbers) => numbers.most_members().unwrap_or(usize::MAX),
+                        _ => usize::MAX,
+                    });
+                    let distinct = values.fold(arrays.prefix.len(), usize::saturating_add);
+                    // A large count would only make the grammar large.
+                    if distinct < arrays.size.min.saturating_add(MAX_COUNTED_VALUES) {
+                        arrays.size.at_most(distinct);
                     }
                 }
                 Layout::Array(arrays)

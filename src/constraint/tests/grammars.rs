@@ -66,6 +66,19 @@ fn lark_is_told_from_gbnf() {
 }
 
 #[test]
+fn a_schema_inside_lark_is_refused() {
+    let embedded = refusal(grammar(
+        "start: \"a\" day\nday: %json {\"format\": \"date\"}",
+    ));
+    assert!(embedded.message.contains("`%json` (at line 2)"));
+    assert_language(
+        grammar("start: \"%json\" /%json/ # %json"),
+        &["%json%json"],
+        &[""],
+    );
+}
+
+#[test]
 fn grammars_past_a_limit_are_refused() {
     let nested = format!("root ::= {}\"a\"{}", "(".repeat(9999), ")".repeat(9999));
     let repeated = format!("root ::= \"a\"{}", "*".repeat(9999));

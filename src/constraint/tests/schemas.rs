@@ -265,6 +265,16 @@ fn only_what_no_grammar_holds_needs_a_rewind() {
 }
 
 #[test]
+fn more_unique_integers_than_their_range_has_are_refused() {
+    let unique = |count: usize| {
+        let items = json!({"type": "integer", "exclusiveMinimum": -3, "maximum": 1.5});
+        schema(json!({"type": "array", "items": items, "minItems": count, "uniqueItems": true}))
+    };
+    assert_language(unique(4), &["[1, -2, 0, -1]"], &["[1, -2, 0, 0]"]);
+    assert_eq!(refusal(unique(5)).kind, RefusalKind::SchemaInvalid);
+}
+
+#[test]
 fn large_counts_compile_and_hold() {
     let items = json!({"type": "string", "minLength": 50, "maxLength": 100_000});
     analyze(&schema(
