@@ -129,6 +129,11 @@ impl Constraint {
         }
     }
 
+    /// Keeps the matchers that start from now on from waiting for each other on this many threads.
+    pub fn expect_threads(&self, threads: usize) {
+        self.prepared.rules.expect_threads(threads);
+    }
+
     pub fn start(&self) -> Box<dyn Matcher> {
         if let Some(index) = &self.index {
             return Box::new(Indexed::new(index.clone()));

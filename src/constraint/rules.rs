@@ -20,6 +20,8 @@ pub type Symbol = SymIdx;
 
 /// The lexer's automaton grows as it is used; past this many states the next output starts anew.
 const WORN_LEXER_STATES: usize = 50_000;
+/// Neighbouring outputs tend to be followed by one thread, so this many in a row share a lexer.
+const OUTPUTS_A_TURN: usize = 32;
 
 /// The parser is only ever given bytes, so its own vocabulary is a single end token.
 pub static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
@@ -48,8 +50,15 @@ pub struct Rules {
     pub grammar: Arc<CGrammar>,
     /// Whether the whole text is one lexeme.
     pub is_regular: bool,
-    /// Its clones share one lexer, and so the masks that were found for that lexer's states.
-    fresh: Mutex<(Parser, Arc<KnownMasks>)>,
+    lexers: Mutex<Lexers>,
+}
+
+/// A parser's clones share its lexer, and so the masks that were found for that lexer's states. They
+/// also share its lock, so outputs that are followed on several threads need several.
+struct Lexers {
+    fresh: Vec<(Parser, Arc<KnownMasks>)>,
+    most: usize,
+    started: usize,
 }
 
 impl Rules {
@@ -62,11 +71,15 @@ impl Rules {
                 masks::slices(),
             )
             .map_err(does_not_compile)?;
-        let fresh = Mutex::new((Self::parser(&grammar)?, Arc::default()));
+        let lexers = Mutex::new(Lexers {
+            fresh: vec![(Self::parser(&grammar)?, Arc::default())],
+            most: 1,
+            started: 0,
+        });
         Ok(Self {
             grammar,
             is_regular: false,
-            fresh,
+            lexers,
         })
     }
 
@@ -80,12 +93,27 @@ impl Rules {
         .map_err(does_not_compile)
     }
 
+    pub fn expect_threads(&self, threads: usize) {
+        self.lexers.lock().expect("no holder panics").most = threads.max(1);
+    }
+
     pub fn start(&self) -> (Parser, Arc<KnownMasks>) {
-        let mut fresh = self.fresh.lock().expect("no holder panics");
+        let anew = || {
+            (
+                Self::parser(&self.grammar).expect("it was built before"),
+                Arc::default(),
+            )
+        };
+        let mut lexers = self.lexers.lock().expect("no holder panics");
+        let turn = (lexers.started / OUTPUTS_A_TURN % lexers.most).min(lexers.fresh.len());
+        lexers.started += 1;
+        if turn == lexers.fresh.len() {
+            lexers.fresh.push(anew());
+        }
+        let fresh = &mut lexers.fresh[turn];
         let lexer = fresh.0.lexer_stats();
         if lexer.error || lexer.num_states > WORN_LEXER_STATES {
-            let parser = Self::parser(&self.grammar).expect("it was built before");
-            *fresh = (parser, Arc::default());
+            *fresh = anew();
         }
         fresh.clone()
     }

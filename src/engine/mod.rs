@@ -154,6 +154,11 @@ impl Engine {
             job.rules = Rules::default();
         }
         let masks_now = !self.traits().is_gpu;
+        if let (false, Some(constraint)) = (masks_now, &job.rules.constraint)
+            && self.jobs.len() >= MANY_SEQUENCES
+        {
+            constraint.expect_threads(rayon::current_num_threads());
+        }
         let mut writer = Box::new(Writer::new(job, self.tokenizer.clone(), masks_now));
         if let Some(error) = fault {
             writer.fail(error);
