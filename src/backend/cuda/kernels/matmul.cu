@@ -121,7 +121,7 @@ struct Ring {
     INLINE void open() {
         if (threadIdx.x < p.stages) {
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 4;" ::"r"(filled() + threadIdx.x * 16) : "memory");
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 8;" ::"r"(emptied() + threadIdx.x * 16) : "memory");
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], 256;" ::"r"(emptied() + threadIdx.x * 16) : "memory");
         }
         await_copies();
     }
@@ -155,9 +155,9 @@ struct Ring {
         return current();
     }
 
+    // Every lane arrives: it costs no more than one for the warp, and racecheck can follow it.
     INLINE void release() {
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied()) : "memory");
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied()) : "memory");
         advance();
     }
 #else
