@@ -24,7 +24,10 @@ pub struct Program {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a model has a few hundred, built once")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a model has a few hundred, built once"
+)]
 pub enum Op {
     Linear(Linear),
     Glu(Glu),

@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::disjoint::Disjoint;
-use super::kernels::Sums;
+use super::kernels::{Sums, UNIT_ROWS};
 use super::matmul::{Factor, multiply};
 use super::matrix::Matrix;
 use super::packed::{Demand, Input, Packed, pack};
@@ -43,10 +43,12 @@ impl Target<'_> {
             if let Some(bias) = self.bias {
                 add(&mut sums, &bias[columns.clone()]);
             }
-            if self.accumulate {
-                add(output, &sums);
-            } else {
-                output.copy_from_slice(&sums[..columns.len()]);
+            // A whole unit has a constant length, and so needs no loop or call.
+            match (output.first_chunk_mut::<UNIT_ROWS>(), self.accumulate) {
+                (Some(output), true) => add(output, &sums),
+                (Some(output), false) => *output = sums,
+                (None, true) => add(output, &sums),
+                (None, false) => output.copy_from_slice(&sums[..columns.len()]),
             }
         }
     }

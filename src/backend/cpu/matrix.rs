@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::by_rows;
+use super::isa::prefetch;
 use super::kernels::unpack::{Affine, Rows};
 use super::kernels::{Encoding, Prefetcher, UNIT_ROWS};
 use crate::weights::{Bytes, FloatType, Packing, Weight};
 
 /// How far past a row the kernels may read, in the encodings that do.
-const OVERREAD: usize = 16;
+const OVERREAD: usize = 32;
 
 pub struct Matrix {
     pub encoding: Encoding,
@@ -131,9 +132,15 @@ impl Matrix {
         units
     }
 
-    /// Brings in these columns of a unit's codes in the course of `work`.
+    /// Brings in these columns of a unit's codes in the course of `work`, and its scales at once.
     pub fn prefetcher(&self, unit: usize, columns: Range<usize>, work: f32) -> Prefetcher {
         let (plane, rows) = (&self.planes[0], self.unit_rows(unit));
+        for small in self.planes[1..].iter().filter(|_| columns.start == 0) {
+            small
+                .rows(rows.clone())
+                .chunks(64)
+                .for_each(|line| prefetch(line.as_ptr()));
+        }
         let first = &plane.rows(rows.clone())[self.encoding.bytes(columns.start)..];
         Prefetcher::new(
             first.as_ptr(),

@@ -28,6 +28,20 @@ const EVEN_THEN_ODD: [u16; 32] = {
     order
 };
 
+/// Transposes four by four words within each 128 bits.
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn transposed_quarters([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
+    let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+    let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+    [
+        _mm512_unpacklo_epi64(ab_low, cd_low),
+        _mm512_unpackhi_epi64(ab_low, cd_low),
+        _mm512_unpacklo_epi64(ab_high, cd_high),
+        _mm512_unpackhi_epi64(ab_high, cd_high),
+    ]
+}
+
 impl Isa for Avx512 {
     const LANES: usize = 16;
     const SIGNED_BIAS: u8 = 128;
@@ -100,15 +114,27 @@ impl Isa for Avx512 {
                 *vector = _mm512_inserti32x4::<2>(*vector, _mm_loadu_si128(row(2)));
                 *vector = _mm512_inserti32x4::<3>(*vector, _mm_loadu_si128(row(3)));
             }
-            let [a, b, c, d] = rows;
-            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
-            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
-            [
-                _mm512_unpacklo_epi64(ab_low, cd_low),
-                _mm512_unpackhi_epi64(ab_low, cd_low),
-                _mm512_unpacklo_epi64(ab_high, cd_high),
-                _mm512_unpackhi_epi64(ab_high, cd_high),
-            ]
+            transposed_quarters(rows)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transposed_wide(self, first: *const u8, stride: usize) -> [__m512i; 8] {
+        // SAFETY: the caller vouches for the 16 rows.
+        unsafe {
+            let (mut low, mut high) = ([_mm512_setzero_si512(); 4], [_mm512_setzero_si512(); 4]);
+            for index in 0..4 {
+                let row = |quarter: usize| first.add((4 * quarter + index) * stride).cast();
+                let early = _mm512_castsi256_si512(_mm256_loadu_si256(row(0)));
+                let early = _mm512_inserti64x4::<1>(early, _mm256_loadu_si256(row(1)));
+                let late = _mm512_castsi256_si512(_mm256_loadu_si256(row(2)));
+                let late = _mm512_inserti64x4::<1>(late, _mm256_loadu_si256(row(3)));
+                low[index] = _mm512_shuffle_i32x4::<0b10_00_10_00>(early, late);
+                high[index] = _mm512_shuffle_i32x4::<0b11_01_11_01>(early, late);
+            }
+            let ([a, b, c, d], [e, f, g, h]) =
+                (transposed_quarters(low), transposed_quarters(high));
+            [a, b, c, d, e, f, g, h]
         }
     }
 

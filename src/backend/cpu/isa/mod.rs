@@ -88,6 +88,22 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Those bytes must be readable.
     unsafe fn transposed(self, first: *const u8, stride: usize) -> [Self::Ints; 4];
 
+    /// As `transposed`, for 32 bytes.
+    ///
+    /// # Safety
+    /// Those bytes must be readable.
+    #[inline(always)]
+    unsafe fn transposed_wide(self, first: *const u8, stride: usize) -> [Self::Ints; 8] {
+        // SAFETY: passed on from the caller.
+        let ([a, b, c, d], [e, f, g, h]) = unsafe {
+            (
+                self.transposed(first, stride),
+                self.transposed(first.add(16), stride),
+            )
+        };
+        [a, b, c, d, e, f, g, h]
+    }
+
     /// # Safety
     /// `LANES` values must be readable.
     unsafe fn load_halves(self, from: *const u16) -> Self::Floats;
@@ -145,27 +161,18 @@ macro_rules! intrinsics {
 }
 use intrinsics;
 
-/// Asks for the cache line at `address`, which need not be mapped, to be brought into the first
-/// cache level if `NEAR`, else into the second.
+/// Asks for the line at `address`, which need not be mapped, to be brought into the second-level
+/// cache.
 #[inline(always)]
-pub fn prefetch<const NEAR: bool>(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     // SAFETY: a prefetch reads nothing and cannot fault.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if NEAR {
-            _mm_prefetch::<_MM_HINT_T0>(address.cast());
-        } else {
-            _mm_prefetch::<_MM_HINT_T1>(address.cast());
-        }
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
     // SAFETY: as above.
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        if NEAR {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
-        } else {
-            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
-        }
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
     }
 }

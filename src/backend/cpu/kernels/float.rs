@@ -2,7 +2,7 @@
 //! ascending order, so the result does not depend on how many tokens share the pass.
 
 use super::unpack::Rows;
-use super::{Prefetcher, UNIT_ROWS, UNPACK_WORK, even_groups};
+use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK, even_groups};
 use crate::backend::cpu::isa::Isa;
 use crate::weights::FloatType;
 
@@ -34,6 +34,19 @@ impl Element for half::f16 {
     }
 }
 
+/// The two values in each lane, or the one and a zero if they are `F32`.
+#[inline(always)]
+fn widen_word<I: Isa>(isa: I, float: FloatType, word: I::Ints) -> [I::Floats; 2] {
+    match float {
+        FloatType::F32 => [isa.floats_of_bits(word), isa.floats(0.0)],
+        FloatType::F16 => isa.halves(word),
+        FloatType::Bf16 => [
+            isa.floats_of_bits(isa.shift_left(word, 16)),
+            isa.floats_of_bits(isa.and(word, isa.ints(0xffff_0000))),
+        ],
+    }
+}
+
 /// The values in 16 bytes of each row; only the first four if they are `F32`.
 ///
 /// # Safety
@@ -43,46 +56,73 @@ pub unsafe fn widen_words<I: Isa>(isa: I, float: FloatType, rows: Rows) -> [I::F
     let mut values = [isa.floats(0.0); 8];
     // SAFETY: passed on from the caller.
     let words = unsafe { isa.transposed(rows.first, rows.stride) };
-    for index in 0..4 {
-        let word = words[index];
-        match float {
-            FloatType::F32 => values[index] = isa.floats_of_bits(word),
-            FloatType::F16 => [values[2 * index], values[2 * index + 1]] = isa.halves(word),
-            FloatType::Bf16 => {
-                values[2 * index] = isa.floats_of_bits(isa.shift_left(word, 16));
-                values[2 * index + 1] = isa.floats_of_bits(isa.and(word, isa.ints(0xffff_0000)));
-            }
-        }
+    for (index, word) in words.into_iter().enumerate() {
+        let first = index * 4 / float.bytes();
+        [values[first], values[first + 1]] = widen_word(isa, float, word);
     }
     values
 }
 
-/// Widens `columns` columns of `UNIT_ROWS` rows into `tile`.
+/// Where widened weights go.
+pub enum Widened<'a> {
+    Tile(&'a mut [[f32; UNIT_ROWS]; TILE_COLUMNS]),
+    /// One token has no use for a tile: its `x` multiplies the weights while they are in registers.
+    Lone {
+        x: &'a [f32; TILE_COLUMNS],
+        sums: &'a mut Sums,
+    },
+}
+
+/// Widens `columns` columns of `UNIT_ROWS` rows. `Lone` needs a multiple of 16.
 ///
 /// # Safety
-/// The rows must be readable up to the next multiple of 16 bytes.
+/// The rows must be readable up to the next multiple of 32 bytes.
 #[inline(always)]
 pub unsafe fn widen<I: Isa>(
     isa: I,
     float: FloatType,
     rows: Rows,
     columns: usize,
-    tile: &mut [[f32; UNIT_ROWS]; TILE_COLUMNS],
+    mut to: Widened,
     ahead: &mut Prefetcher,
 ) {
-    let at_once = 16 / float.bytes();
-    let mut prefetcher =
-        ahead.paced(UNPACK_WORK * (at_once * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
-    for first_row in (0..UNIT_ROWS).step_by(I::LANES) {
-        let pieces = tile
-            .chunks_exact_mut(at_once)
-            .take(columns.div_ceil(at_once));
-        for (index, piece) in pieces.enumerate() {
-            prefetcher.tick();
-            // SAFETY: passed on from the caller.
-            let values = unsafe { widen_words(isa, float, rows.at(first_row, 16 * index)) };
-            for (column, values) in piece.iter_mut().zip(values) {
-                isa.store(&mut column[first_row..], values);
+    let (at_once, in_word) = (32 / float.bytes(), 4 / float.bytes());
+    let work = UNPACK_WORK + f32::from(matches!(to, Widened::Lone { .. }));
+    let mut prefetcher = ahead.paced(work * (at_once * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
+    // Two vectors of rows take turns, so that one's additions need not wait for each other.
+    for pair in (0..UNIT_ROWS).step_by(2 * I::LANES) {
+        for first in (0..columns.min(TILE_COLUMNS).div_ceil(at_once)).map(|piece| piece * at_once) {
+            for row in [pair, pair + I::LANES] {
+                prefetcher.tick();
+                let from = rows.at(row, first * float.bytes());
+                // SAFETY: passed on from the caller.
+                let words = unsafe { isa.transposed_wide(from.first, from.stride) };
+                match &mut to {
+                    Widened::Tile(tile) => {
+                        for (word, columns) in words
+                            .into_iter()
+                            .zip(tile[first..][..at_once].chunks_exact_mut(in_word))
+                        {
+                            for (values, column) in
+                                widen_word(isa, float, word).into_iter().zip(columns)
+                            {
+                                isa.store(&mut column[row..], values);
+                            }
+                        }
+                    }
+                    Widened::Lone { x, sums } => {
+                        let mut total = isa.load(&sums.0[row..]);
+                        for (word, x) in words
+                            .into_iter()
+                            .zip(x[first..][..at_once].chunks_exact(in_word))
+                        {
+                            for (values, &x) in widen_word(isa, float, word).into_iter().zip(x) {
+                                total = isa.fused(values, isa.floats(x), total);
+                            }
+                        }
+                        isa.store(&mut sums.0[row..], total);
+                    }
+                }
             }
         }
     }

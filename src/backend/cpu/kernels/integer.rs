@@ -4,7 +4,7 @@
 //! exact integer sum per block, then f32 additions in ascending block order.
 
 use super::{Prefetcher, Sums, UNIT_ROWS, even_groups};
-use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED, prefetch};
+use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
 
 /// Columns that share an activation scale.
 pub const BLOCK: usize = 32;
@@ -25,6 +25,8 @@ pub struct Coding {
     /// Each 16 columns have their own scale and offset, instead of each 32.
     pub halved: bool,
     pub has_offset: bool,
+    /// Of each eight columns the even ones come first, as two masks take them from a word of nibbles.
+    pub evens_first: bool,
 }
 
 /// One block of one token.
@@ -49,9 +51,71 @@ pub struct TileBlock<I: Isa> {
 #[repr(C)]
 pub struct TileGroup<I: Isa> {
     pub scale: I::Floats,
-    /// `-MAGIC * scale`.
-    pub cancel: I::Floats,
     pub offset: I::Floats,
+}
+
+impl<I: Isa> TileGroup<I> {
+    /// Adds the group's share to `total`, from the integer `sums` of its products with `x`.
+    #[inline(always)]
+    fn add<const CODES: u8>(
+        &self,
+        isa: I,
+        has_offset: bool,
+        sums: I::Ints,
+        x: &Quantized,
+        group: usize,
+        total: I::Floats,
+    ) -> I::Floats {
+        let raised = isa.floats_of_bits(isa.end_dot::<CODES>(sums, isa.ints(x.starts[group])));
+        let scaled = isa.fused(
+            raised,
+            self.scale,
+            isa.multiply(self.scale, isa.floats(-MAGIC)),
+        );
+        let total = isa.fused(scaled, isa.floats(x.scale), total);
+        if has_offset {
+            isa.fused(self.offset, isa.floats(x.totals[group]), total)
+        } else {
+            total
+        }
+    }
+}
+
+/// Adds one block, whose codes are still in registers, times one token to `total`.
+#[inline(always)]
+pub fn add_block<I: Isa>(
+    isa: I,
+    coding: Coding,
+    codes: [I::Ints; 8],
+    groups: &[TileGroup<I>; 2],
+    x: &Quantized,
+    total: I::Floats,
+) -> I::Floats {
+    #[inline(always)]
+    fn add<I: Isa, const CODES: u8>(
+        isa: I,
+        coding: Coding,
+        codes: [I::Ints; 8],
+        groups: &[TileGroup<I>; 2],
+        x: &Quantized,
+        mut total: I::Floats,
+    ) -> I::Floats {
+        let count = 1 + usize::from(coding.halved);
+        for (group, weights) in groups[..count].iter().enumerate() {
+            let mut sums = isa.begin_dot::<CODES>(isa.ints(x.starts[group]));
+            for step in 0..8 / count {
+                let word = 4 * group + step;
+                sums = isa.dot::<CODES>(sums, codes[word], isa.ints(x.codes[word]));
+            }
+            total = weights.add::<CODES>(isa, coding.has_offset, sums, x, group, total);
+        }
+        total
+    }
+    match coding.codes {
+        NIBBLE if I::TELLS_CODES_APART => add::<I, NIBBLE>(isa, coding, codes, groups, x, total),
+        SIGNED if I::TELLS_CODES_APART => add::<I, SIGNED>(isa, coding, codes, groups, x, total),
+        _ => add::<I, UNSIGNED>(isa, coding, codes, groups, x, total),
+    }
 }
 
 /// Quantizes block `i` of `values` to `to + i * stride`.
@@ -90,6 +154,12 @@ pub unsafe fn quantize<I: Isa>(
             // SAFETY: `column + LANES <= BLOCK`.
             unsafe { isa.store_low_bytes(codes.add(column), isa.float_bits(rounded)) };
             halves[column / 16] = isa.add(halves[column / 16], isa.subtract(rounded, magic));
+        }
+        if coding.evens_first {
+            for eight in bytemuck::cast_slice_mut::<_, [u8; 8]>(&mut quantized.codes) {
+                let [a, b, c, d, e, f, g, h] = *eight;
+                *eight = [a, c, e, g, b, d, f, h];
+            }
         }
         let sums = if coding.halved {
             [isa.sum_lanes(halves[0]), isa.sum_lanes(halves[1])]
@@ -198,12 +268,6 @@ unsafe fn some_tokens<
             // SAFETY: as above.
             let weights =
                 |side: usize| unsafe { &*tile.add((2 * pair + side) * TILE_BLOCKS + block) };
-            if TOKENS >= I::INTEGER_TOKENS - 1 {
-                for token in 0..TOKENS {
-                    let later = std::ptr::from_ref(x(token)).wrapping_add(TOKENS * TILE_BLOCKS);
-                    prefetch::<true>(later.cast());
-                }
-            }
             for group in 0..GROUPS {
                 let mut ints = [[isa.ints(0); 2]; TOKENS];
                 for token in 0..TOKENS {
@@ -221,20 +285,17 @@ unsafe fn some_tokens<
                     }
                 }
                 for side in 0..2 {
-                    let TileGroup {
-                        scale,
-                        cancel,
-                        offset,
-                    } = weights(side).groups[group];
+                    let weights = &weights(side).groups[group];
                     for token in 0..TOKENS {
-                        let (x, total) = (x(token), &mut floats[token][side]);
-                        let sum =
-                            isa.end_dot::<CODES>(ints[token][side], isa.ints(x.starts[group]));
-                        let scaled = isa.fused(isa.floats_of_bits(sum), scale, cancel);
-                        *total = isa.fused(scaled, isa.floats(x.scale), *total);
-                        if OFFSET {
-                            *total = isa.fused(offset, isa.floats(x.totals[group]), *total);
-                        }
+                        let total = &mut floats[token][side];
+                        *total = weights.add::<CODES>(
+                            isa,
+                            OFFSET,
+                            ints[token][side],
+                            x(token),
+                            group,
+                            *total,
+                        );
                     }
                 }
             }

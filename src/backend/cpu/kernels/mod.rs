@@ -42,7 +42,7 @@ pub struct Sums(pub [f32; UNIT_ROWS]);
 /// Room for the unpacked weights of any format and instruction set.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub struct Tile([[f32; UNIT_ROWS]; TILE_BLOCKS * 14]);
+pub struct Tile([[f32; UNIT_ROWS]; TILE_BLOCKS * 12]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -96,8 +96,8 @@ pub trait Kernels: Send + Sync {
     /// Unpacks the tile once and adds its product with each token to that token's `sums`.
     ///
     /// # Safety
-    /// The planes must hold `UNIT_ROWS` rows, followed by 16 readable bytes if they are affine or a
-    /// row is no multiple of 16 bytes of floats; `x` must hold a tile's width for each of `sums`.
+    /// The planes must hold `UNIT_ROWS` rows, followed by 32 readable bytes if they are affine or a
+    /// row is no multiple of 32 bytes of floats; `x` must hold a tile's width for each of `sums`.
     unsafe fn multiply_tile(
         &self,
         product: TileProduct,
@@ -184,12 +184,25 @@ impl<I: Isa> Kernels for I {
         let (unpacked, blocks) = (std::ptr::from_mut(tile).cast(), columns.len() / BLOCK);
         // SAFETY: passed on from the caller; the tile's size is asserted above.
         unsafe {
+            let is_lone = sums.len() == 1;
+            let to = unpack::Destination {
+                tile: unpacked,
+                x: x.cast(),
+                sums: &mut sums[0],
+                ahead,
+            };
             match encoding {
+                Encoding::Block(format) if is_lone => {
+                    return unpack::blocks::<I, true>(isa, format, rows, blocks, to);
+                }
+                Encoding::Affine(affine) if is_lone => {
+                    return unpack::affine::<I, true>(isa, affine, planes, columns, to);
+                }
                 Encoding::Block(format) => {
-                    unpack::blocks(isa, format, rows, blocks, unpacked, ahead)
+                    unpack::blocks::<I, false>(isa, format, rows, blocks, to)
                 }
                 Encoding::Affine(affine) => {
-                    unpack::affine(isa, affine, planes, columns, unpacked, ahead)
+                    unpack::affine::<I, false>(isa, affine, planes, columns, to)
                 }
                 Encoding::Float(float) => {
                     let x = std::slice::from_raw_parts(x, sums.len() * float::TILE_COLUMNS);
@@ -248,23 +261,25 @@ unsafe fn multiply_floats<I: Isa>(
         .0
         .first_chunk_mut()
         .expect("a tile has room for floats");
-    // SAFETY: passed on from the caller. Each arm is compiled for its own constant type.
-    isa.vectorize(
-        #[inline(always)]
-        || unsafe {
-            match float {
-                FloatType::F32 => {
-                    float::widen(isa, FloatType::F32, rows, columns.len(), tile, ahead)
-                }
-                FloatType::F16 => {
-                    float::widen(isa, FloatType::F16, rows, columns.len(), tile, ahead)
-                }
-                FloatType::Bf16 => {
-                    float::widen(isa, FloatType::Bf16, rows, columns.len(), tile, ahead)
-                }
-            }
-        },
-    );
+    // Each use is compiled for its own constant type and destination.
+    macro_rules! widen {
+        ($to:expr) => {
+            widen!($to, F32 F16 Bf16)
+        };
+        ($to:expr, $($float:ident)*) => {
+            match float {$(
+                FloatType::$float => isa.vectorize(
+                    // SAFETY: passed on from the caller.
+                    #[inline(always)]
+                    || unsafe { float::widen(isa, FloatType::$float, rows, columns.len(), $to, ahead) },
+                ),
+            )*}
+        };
+    }
+    if let ([sums], Some(x), 0) = (&mut *sums, x.first_chunk(), columns.len() % 16) {
+        return widen!(float::Widened::Lone { x, sums });
+    }
+    widen!(float::Widened::Tile(tile));
     let operands = float::Operands {
         tile: &tile[..columns.len()],
         x,

@@ -4,8 +4,8 @@
 //! serves every instruction set.
 
 use super::float::widen_words;
-use super::integer::{BLOCK, Coding, MAGIC, TILE_BLOCKS, TileBlock};
-use super::{Prefetcher, UNIT_ROWS, UNPACK_WORK};
+use super::integer::{BLOCK, Coding, Quantized, TILE_BLOCKS, TileBlock, add_block};
+use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
 use crate::weights::{BlockFormat, FloatType};
 
@@ -67,6 +67,7 @@ pub fn block_coding(format: BlockFormat) -> Coding {
         zero,
         halved,
         has_offset,
+        evens_first: false,
     }
 }
 
@@ -81,36 +82,48 @@ pub fn affine_coding(bits: usize) -> Coding {
         zero: 0,
         halved: false,
         has_offset: true,
+        evens_first: bits == 4,
     }
+}
+
+/// Where a tile's blocks go.
+pub struct Destination<'a, I: Isa> {
+    /// Room for `UNIT_ROWS / LANES` runs of `TILE_BLOCKS`.
+    pub tile: *mut TileBlock<I>,
+    /// Used only if `LONE`: one token has no use for a tile, so each block's codes are multiplied by
+    /// `x` while they are in registers, and added to `sums`.
+    pub x: *const Quantized,
+    pub sums: &'a mut Sums,
+    pub ahead: &'a mut Prefetcher,
 }
 
 /// Unpacks `blocks` times 32 columns of `UNIT_ROWS` rows.
 ///
 /// # Safety
-/// The rows must hold those columns, and `tile` room for `UNIT_ROWS / LANES` runs of `TILE_BLOCKS`.
-pub unsafe fn blocks<I: Isa>(
+/// The rows must hold those columns, and the destination be what it says.
+pub unsafe fn blocks<I: Isa, const LONE: bool>(
     isa: I,
     format: BlockFormat,
     rows: Rows,
     blocks: usize,
-    tile: *mut TileBlock<I>,
-    ahead: &mut Prefetcher,
+    to: Destination<I>,
 ) {
     macro_rules! routines {
         ($($format:ident => $routine:ident,)*) => {
             match format {$(
                 BlockFormat::$format => isa.vectorize(#[inline(always)] || {
                     let format = BlockFormat::$format;
-                    let mut unpacker = Unpacker::new(isa, rows, tile, ahead);
-                    for vector in 0..UNIT_ROWS / I::LANES {
-                        unpacker.to = tile.wrapping_add(vector * TILE_BLOCKS);
+                    let mut unpacker = Unpacker::<I, LONE>::new(isa, block_coding(format), rows, &to);
+                    for row in (0..UNIT_ROWS).step_by(I::LANES) {
+                        unpacker.begin(row, &to);
                         for index in 0..blocks * BLOCK / format.weights() {
-                            unpacker.from = rows.at(vector * I::LANES, index * format.bytes());
+                            unpacker.from = rows.at(row, index * format.bytes());
                             unpacker.$routine();
-                            unpacker.to = unpacker.to.wrapping_add(format.weights() / BLOCK);
+                            unpacker.advance(format.weights() / BLOCK);
                         }
+                        isa.store(&mut to.sums.0[row..], unpacker.total);
                     }
-                    *ahead = unpacker.prefetcher;
+                    *to.ahead = unpacker.prefetcher;
                 }),
             )*}
         };
@@ -122,27 +135,25 @@ pub unsafe fn blocks<I: Isa>(
     }
 }
 
-/// As `blocks`, for the columns from `first_column` of rows of codes, scales and biases.
+/// As `blocks`, for these columns of rows of codes, scales and biases.
 ///
 /// # Safety
 /// As for `blocks`; also, each row must be followed by 16 readable bytes.
-pub unsafe fn affine<I: Isa>(
+pub unsafe fn affine<I: Isa, const LONE: bool>(
     isa: I,
     affine: Affine,
     [codes, scales, biases]: [Rows; 3],
     columns: std::ops::Range<usize>,
-    tile: *mut TileBlock<I>,
-    ahead: &mut Prefetcher,
+    to: Destination<I>,
 ) {
     let blocks = columns.start / BLOCK..columns.end / BLOCK;
     let group_blocks = affine.group / BLOCK;
     // The groups that one load brings from both planes.
     let at_once = 16 / affine.scales.bytes().max(affine.biases.bytes());
     super::with_constant!(BITS = affine.bits, at most 8, isa.vectorize(#[inline(always)] || {
-        let mut unpacker = Unpacker::new(isa, codes, tile, ahead);
-        for vector in 0..UNIT_ROWS / I::LANES {
-            let row = vector * I::LANES;
-            unpacker.to = tile.wrapping_add(vector * TILE_BLOCKS);
+        let mut unpacker = Unpacker::<I, LONE>::new(isa, affine_coding(BITS), codes, &to);
+        for row in (0..UNIT_ROWS).step_by(I::LANES) {
+            unpacker.begin(row, &to);
             let (mut block, mut group) = (blocks.start, blocks.start / group_blocks);
             while block < blocks.end {
                 // SAFETY: the caller vouches for 16 bytes after each row.
@@ -155,35 +166,63 @@ pub unsafe fn affine<I: Isa>(
                     while block < blocks.end.min(group * group_blocks) {
                         unpacker.from = codes.at(row, block * 4 * BITS);
                         unpacker.stream(BITS as u32, scales[index], biases[index]);
-                        unpacker.to = unpacker.to.wrapping_add(1);
+                        unpacker.advance(1);
                         block += 1;
                     }
                 }
             }
+            isa.store(&mut to.sums.0[row..], unpacker.total);
         }
-        *ahead = unpacker.prefetcher;
+        *to.ahead = unpacker.prefetcher;
     }));
 }
 
-/// Reads one block of a format from `LANES` rows and writes its 1 or 8 tile blocks. Only `blocks`
-/// and `affine` make one, and their callers vouch for both pointers.
-struct Unpacker<I: Isa> {
+/// Reads one block of a format from `LANES` rows and puts out its 1 or 8 tile blocks: first their
+/// scales, then their codes in ascending order. Only `blocks` and `affine` make one, and their
+/// callers vouch for the pointers.
+struct Unpacker<I: Isa, const LONE: bool> {
     isa: I,
+    coding: Coding,
     from: Rows,
     to: *mut TileBlock<I>,
+    x: *const Quantized,
+    total: I::Floats,
     prefetcher: Prefetcher,
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-impl<I: Isa> Unpacker<I> {
+impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
     #[inline(always)]
-    fn new(isa: I, from: Rows, to: *mut TileBlock<I>, ahead: &Prefetcher) -> Self {
-        let prefetcher = ahead.paced(UNPACK_WORK * I::LANES as f32 / UNIT_ROWS as f32);
+    fn new(isa: I, coding: Coding, from: Rows, to: &Destination<I>) -> Self {
+        let work = (UNPACK_WORK + f32::from(LONE)) * I::LANES as f32 / UNIT_ROWS as f32;
         Self {
             isa,
+            coding,
             from,
-            to,
-            prefetcher,
+            to: to.tile,
+            x: to.x,
+            total: isa.floats(0.0),
+            prefetcher: to.ahead.paced(work),
+        }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, row: usize, to: &Destination<I>) {
+        self.to = to.tile.wrapping_add(if LONE {
+            0
+        } else {
+            row / I::LANES * TILE_BLOCKS
+        });
+        self.x = to.x;
+        self.total = self.isa.load(&to.sums.0[row..]);
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, blocks: usize) {
+        if LONE {
+            self.x = self.x.wrapping_add(blocks);
+        } else {
+            self.to = self.to.wrapping_add(blocks);
         }
     }
 
@@ -200,23 +239,38 @@ impl<I: Isa> Unpacker<I> {
     /// The 32 bytes at `offset` of the block.
     #[inline(always)]
     fn wide_words(&self, offset: usize) -> [I::Ints; 8] {
-        let ([a, b, c, d], [e, f, g, h]) = (self.words(offset), self.words(offset + 16));
-        [a, b, c, d, e, f, g, h]
+        // SAFETY: see the type.
+        unsafe {
+            self.isa
+                .transposed_wide(self.from.first.add(offset), self.from.stride)
+        }
     }
 
     #[inline(always)]
     fn put_codes(&mut self, block: usize, codes: [I::Ints; 8]) {
         self.prefetcher.tick();
         // SAFETY: see the type.
-        unsafe { (*self.to.add(block)).codes = codes }
+        unsafe {
+            let to = &mut *self.to.add(block);
+            if LONE {
+                self.total = add_block(
+                    self.isa,
+                    self.coding,
+                    codes,
+                    &to.groups,
+                    &*self.x.add(block),
+                    self.total,
+                );
+            } else {
+                to.codes = codes;
+            }
+        }
     }
 
     #[inline(always)]
     fn put_scale(&self, block: usize, group: usize, scale: I::Floats) {
         // SAFETY: see the type.
-        let group = unsafe { &mut (*self.to.add(block)).groups[group] };
-        group.scale = scale;
-        group.cancel = self.isa.multiply(scale, self.isa.floats(-MAGIC));
+        unsafe { (*self.to.add(block)).groups[group].scale = scale }
     }
 
     #[inline(always)]
@@ -502,16 +556,11 @@ impl<I: Isa> Unpacker<I> {
         }
         for half in 0..2 {
             let high = self.wide_words(128 + 32 * half);
-            unrolled!(side in [0, 1] {
-                let words = self.wide_words(64 * half + 32 * side);
-                unrolled!(nibble in [0, 1] {
-                    let quarter = 2 * nibble + side;
-                    let low = self.fields(words, 4 * nibble, 4, 0);
-                    self.put_codes(
-                        4 * half + quarter,
-                        self.joined(low, self.fields(high, 2 * quarter, 2, 4)),
-                    );
-                });
+            let words = [self.wide_words(64 * half), self.wide_words(64 * half + 32)];
+            unrolled!(quarter in [0, 1, 2, 3] {
+                let low = self.fields(words[quarter % 2], quarter / 2 * 4, 4, 0);
+                let codes = self.joined(low, self.fields(high, 2 * quarter, 2, 4));
+                self.put_codes(4 * half + quarter, codes);
             });
         }
     }
@@ -535,6 +584,10 @@ impl<I: Isa> Unpacker<I> {
         ];
         let mut codes = words;
         for index in 0..8 {
+            if self.coding.evens_first {
+                codes[index] = self.field(words[index / 2], index % 2 * 4, 4, 0);
+                continue;
+            }
             let (word, from) = (index * bits as usize / 8, 4 * bits * index as u32 % 32);
             let mut four = isa.shift_right(words[word], from);
             if from + 4 * bits > 32 {
