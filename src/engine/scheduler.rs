@@ -41,8 +41,10 @@ impl Scheduler {
         let (sequences, step_tokens) = match settings.batch_size {
             _ if !traits.forks => (1, saturating),
             asked if traits.is_gpu => (asked.unwrap_or(saturating.max(GPU_SEQUENCES)), usize::MAX),
-            Some(asked) => (asked, saturating.max(asked.saturating_mul(2))),
-            None => (saturating, saturating),
+            asked => {
+                let sequences = asked.unwrap_or(saturating);
+                (sequences, saturating.max(sequences).saturating_mul(2))
+            }
         };
         let max_sequences = sequences.clamp(1, traits.max_step_tokens);
         Self {

@@ -89,7 +89,7 @@ impl Cpu {
             cache_bytes: cache_room(),
             // Each further token of a mixture brings in experts of its own.
             free_tokens: if is_sparse { 1 } else { 6 },
-            saturating_tokens: if is_sparse { 128 } else { 32 },
+            saturating_tokens: if is_sparse { 128 } else { 48 },
             max_step_tokens: 256,
         };
         Ok(Self {
