@@ -136,18 +136,7 @@ impl Cuda {
 
     /// Refuses what would make a kernel leave its buffers, and allocates the step's pages and states.
     fn admit(&mut self, step: &Step) -> Result<()> {
-        let tokens = || step.spans.iter().flat_map(|span| &span.tokens);
-        let (count, most) = (tokens().count(), self.scratch.tokens);
-        if !(1..=most).contains(&count) {
-            return Err(ErrorKind::InferenceFailed
-                .because(format!("a step has {count} tokens; expected 1 to {most}")));
-        }
-        if let Some(id) = tokens().find(|&&id| id as usize >= self.embedded_tokens) {
-            let size = self.embedded_tokens;
-            return Err(ErrorKind::InvalidInput.because(format!(
-                "token {id} is outside the model's vocabulary of {size}"
-            )));
-        }
+        step.check(self.scratch.tokens, self.embedded_tokens)?;
         let page = step.spans.iter().flat_map(|span| &span.pages).max();
         let state = step.spans.iter().map(|span| span.state).max();
         self.cache

@@ -1,7 +1,5 @@
 //! A program with its weights on the card.
 
-use std::ops::Range;
-
 use super::cache::{CacheLayout, padded_head_size};
 use super::device::Device;
 use super::parameters::{self, Ending};
@@ -9,7 +7,7 @@ use super::upload::{Part, Uploader};
 use crate::backend::gpu::layout::{CHUNK_COLUMNS, Layout, Rows};
 use crate::backend::program::{self, Activation, Buffer, Op, Program};
 use crate::error::Result;
-use crate::weights::{Bytes, Dense, FloatType, Weight};
+use crate::weights::Weight;
 
 pub struct Model {
     pub widths: Vec<usize>,
@@ -83,7 +81,7 @@ impl Model {
         }
         let head_norm = loader.norm(Some(&program.head_norm))?;
         let head = loader.product(&[Rows::plain(&program.head)], head_norm, Ending::Store)?;
-        let tied = storage(&program.embedding) == storage(&program.head);
+        let tied = program.has_tied_head();
         Ok(Self {
             widths: program.widths.clone(),
             residual: program.residual,
@@ -97,14 +95,6 @@ impl Model {
             head,
             cache: loader.cache,
         })
-    }
-}
-
-fn storage(weight: &Weight) -> Range<*const u8> {
-    match weight {
-        Weight::Dense(dense) => dense.data.as_ptr_range(),
-        Weight::Block(block) => block.data.as_ptr_range(),
-        Weight::Decomposed(packed) => packed.codes.as_ptr_range(),
     }
 }
 
@@ -250,15 +240,7 @@ impl Loader<'_> {
 
     fn experts(&mut self, op: &program::Experts) -> Result<Experts> {
         let norm = self.norm(Some(&op.norm))?;
-        let mut router = vec![op.router.clone()];
-        router.extend(op.shared.as_ref().map(|shared| {
-            Weight::Dense(Dense {
-                float: FloatType::F32,
-                rows: 1,
-                columns: shared.gate.len(),
-                data: Bytes::new(bytemuck::cast_slice::<_, u8>(&shared.gate).to_vec()),
-            })
-        }));
+        let router = op.router_and_shared_gate();
         let shared = op
             .shared
             .as_ref()
