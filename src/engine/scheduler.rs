@@ -14,6 +14,8 @@ use crate::error::{Error, ErrorKind};
 const LEAST_QUEUE: usize = 16;
 /// A GPU gains from this many sequences whatever its arithmetic, since each step has a fixed cost.
 const GPU_SEQUENCES: usize = 256;
+/// Room in a CPU step for prompts, beside each sequence's one token.
+const TOKENS_PER_SEQUENCE: usize = 4;
 
 pub struct Scheduler {
     pub cache: Cache,
@@ -43,7 +45,12 @@ impl Scheduler {
             asked if traits.is_gpu => (asked.unwrap_or(saturating.max(GPU_SEQUENCES)), usize::MAX),
             asked => {
                 let sequences = asked.unwrap_or(saturating);
-                (sequences, saturating.max(sequences).saturating_mul(2))
+                (
+                    sequences,
+                    saturating
+                        .max(sequences)
+                        .saturating_mul(TOKENS_PER_SEQUENCE),
+                )
             }
         };
         let max_sequences = sequences.clamp(1, traits.max_step_tokens);

@@ -2,6 +2,7 @@
 
 use super::Machine;
 use super::disjoint::Disjoint;
+use super::isa::prefetch;
 use super::kernels::{Sums, UNIT_ROWS};
 use super::matmul::{Factor, multiply};
 use super::matrix::Matrix;
@@ -40,6 +41,10 @@ impl Target<'_> {
                     columns.len(),
                 )
             };
+            // The next unit's place, which is far from the cache when there are many tokens.
+            for line in [2, 3] {
+                prefetch::<2>(output.as_ptr().cast::<u8>().wrapping_add(64 * line));
+            }
             if let Some(bias) = self.bias {
                 add(&mut sums, &bias[columns.clone()]);
             }

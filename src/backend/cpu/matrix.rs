@@ -139,7 +139,7 @@ impl Matrix {
             small
                 .rows(rows.clone())
                 .chunks(64)
-                .for_each(|line| prefetch(line.as_ptr()));
+                .for_each(|line| prefetch::<2>(line.as_ptr()));
         }
         let first = &plane.rows(rows.clone())[self.encoding.bytes(columns.start)..];
         Prefetcher::new(

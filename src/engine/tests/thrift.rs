@@ -79,8 +79,9 @@ fn the_queue_has_a_cap() {
 
 #[test]
 fn a_batch_fills_steps_to_saturation_and_no_further() {
-    let jobs = (0..60).map(|id| Job::new(id.into(), text(id, 20), 12));
-    let run = run(Fake::new(), Settings::default(), jobs);
+    let jobs = (0..60).map(|id| Job::new(id.into(), text(id, 40), 4));
+    let small = Fake::new().with(|traits| traits.saturating_tokens = 8);
+    let run = run(small, Settings::default(), jobs);
     let size = |step: &crate::backend::Step| step.spans.iter().map(|it| it.tokens.len()).sum();
     let sizes: Vec<usize> = run.log.steps.iter().map(size).collect();
     assert!(sizes[1..40].iter().all(|&size| size == 32), "{sizes:?}");

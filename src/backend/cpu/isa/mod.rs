@@ -161,18 +161,27 @@ macro_rules! intrinsics {
 }
 use intrinsics;
 
-/// Asks for the line at `address`, which need not be mapped, to be brought into the second-level
-/// cache.
+/// Asks for the cache line at `address`, which need not be mapped, to be brought into cache level
+/// 1 or 2.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
+pub fn prefetch<const LEVEL: u8>(address: *const u8) {
     // SAFETY: a prefetch reads nothing and cannot fault.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match LEVEL {
+            1 => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            _ => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
     }
     // SAFETY: as above.
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags));
+        std::arch::asm!(
+            "prfm pldl{level}keep, [{address}]",
+            level = const LEVEL,
+            address = in(reg) address.addr(),
+            options(nostack, readonly, preserves_flags),
+        );
     }
 }

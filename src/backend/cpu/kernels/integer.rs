@@ -4,7 +4,7 @@
 //! exact integer sum per block, then f32 additions in ascending block order.
 
 use super::{Prefetcher, Sums, UNIT_ROWS, even_groups};
-use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
+use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED, prefetch};
 
 /// Columns that share an activation scale.
 pub const BLOCK: usize = 32;
@@ -268,6 +268,14 @@ unsafe fn some_tokens<
             // SAFETY: as above.
             let weights =
                 |side: usize| unsafe { &*tile.add((2 * pair + side) * TILE_BLOCKS + block) };
+            if TOKENS + 1 >= I::INTEGER_TOKENS {
+                // The next tokens' activations, in address order.
+                let next = std::ptr::from_ref(x(0))
+                    .wrapping_add(TOKENS * TILE_BLOCKS + block * (TOKENS - 1));
+                for line in 0..(TOKENS * size_of::<Quantized>()).div_ceil(64) {
+                    prefetch::<1>(next.cast::<u8>().wrapping_add(64 * line));
+                }
+            }
             for group in 0..GROUPS {
                 let mut ints = [[isa.ints(0); 2]; TOKENS];
                 for token in 0..TOKENS {

@@ -77,7 +77,7 @@ impl Prefetcher {
         while self.due >= ONE {
             self.due -= ONE;
             for stream in 0..STREAMS {
-                prefetch(std::ptr::without_provenance(
+                prefetch::<2>(std::ptr::without_provenance(
                     self.at + stream * self.between_streams,
                 ));
             }
