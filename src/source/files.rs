@@ -7,6 +7,9 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// The index of a model with 100,000 tensors is about 10 MiB.
+const MAX_SETTINGS_MIB: u64 = 32;
+
 /// Paths keep their links: in the hub's cache, siblings lie beside the link, not its target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModelFiles {
@@ -85,6 +88,14 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
+    let size = path.metadata().map_err(at(path))?.len();
+    if size > MAX_SETTINGS_MIB << 20 {
+        return Err(ErrorKind::InvalidModelFile.because(format!(
+            "{} has {size} bytes, past the limit of {MAX_SETTINGS_MIB} MiB for a model's settings; \
+             download it again",
+            path.display()
+        )));
+    }
     let bytes = std::fs::read(path).map_err(at(path))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

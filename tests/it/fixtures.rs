@@ -1,9 +1,11 @@
 //! The tiny checkpoints and their reference logits, for any back end's tests.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safetensors::SafeTensors;
+use tempfile::TempDir;
 use tenon::backend::{Backend, PAGE_TOKENS, Pick, Program, Span, Step, Want};
 use tenon::error::Result;
 use tenon::weights::Checkpoint;
@@ -54,6 +56,60 @@ pub fn program_of(checkpoint: &Checkpoint) -> Result<Arc<Program>> {
 
 pub fn program(name: &str) -> Arc<Program> {
     program_of(&open(name)).unwrap()
+}
+
+/// Everything short of running the model.
+pub fn load(model: &Path) -> Result<()> {
+    let program = program_of(&open_path(model)?)?;
+    let [rows, columns] = program.embedding.shape();
+    let mut row = vec![0.0; columns];
+    Ok(program.embedding.read_row(rows - 1, &mut row)?)
+}
+
+/// A fixture that a test may change.
+pub struct Copy {
+    _folder: TempDir,
+    pub model: PathBuf,
+}
+
+impl Copy {
+    pub fn of(name: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        for file in files_in(&path(name)) {
+            let copy = folder.path().join(file.strip_prefix(path("")).unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(file, copy).unwrap();
+        }
+        Self {
+            model: folder.path().join(name),
+            _folder: folder,
+        }
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        files_in(&self.model)
+    }
+
+    /// Removes the files whose names start with one of `prefixes`.
+    pub fn without(self, prefixes: &[&str]) -> Self {
+        for file in self.files() {
+            let name = file.file_name().unwrap().to_str().unwrap();
+            if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+                fs::remove_file(file).unwrap();
+            }
+        }
+        self
+    }
+}
+
+/// Sorted, at any depth.
+fn files_in(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return vec![path.to_owned()];
+    };
+    let mut files = Vec::from_iter(entries.flat_map(|entry| files_in(&entry.unwrap().path())));
+    files.sort();
+    files
 }
 
 /// Runs one sequence from position 0, `chunk` tokens a step, and gives the logits at `positions`.
@@ -113,7 +169,7 @@ impl Reference {
     /// It lies in `logits`, beside the model.
     pub fn file(model: &Path) -> Vec<u8> {
         let folder = model.with_file_name("logits");
-        std::fs::read(
+        fs::read(
             folder
                 .join(model.file_stem().unwrap())
                 .with_extension("safetensors"),

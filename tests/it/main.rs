@@ -6,6 +6,7 @@ mod command;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod fixtures;
+mod fuzz;
 mod inspect;
 mod laya;
 mod logits;

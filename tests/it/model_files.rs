@@ -1,41 +1,15 @@
 //! The readers against outside writers, and against damaged files.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use tenon::error::{Error, ErrorKind, Result};
+use tenon::error::{Error, ErrorKind};
 use tenon::weights::{Format, gguf};
 
-use crate::fixtures;
-
-/// A fixture that a test may change.
-struct Copy {
-    _folder: TempDir,
-    model: PathBuf,
-}
+use crate::fixtures::{self, Copy, load};
 
 impl Copy {
-    fn of(name: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let (original, model) = (fixtures::path(name), folder.path().join(name));
-        if original.is_dir() {
-            fs::create_dir(&model).unwrap();
-            for file in fs::read_dir(original).unwrap().map(Result::unwrap) {
-                fs::copy(file.path(), model.join(file.file_name())).unwrap();
-            }
-        } else {
-            fs::copy(original, &model).unwrap();
-        }
-        Self {
-            _folder: folder,
-            model,
-        }
-    }
-
     fn weights(&self) -> PathBuf {
         if self.model.is_dir() {
             self.model.join("model.safetensors")
@@ -82,15 +56,6 @@ impl Copy {
             "{words:?} not in: {message}"
         );
     }
-}
-
-/// Everything short of running the model.
-fn load(model: &Path) -> Result<()> {
-    let program = fixtures::program_of(&fixtures::open_path(model)?)?;
-    let [rows, columns] = program.embedding.shape();
-    Ok(program
-        .embedding
-        .read_row(rows - 1, &mut vec![0.0; columns])?)
 }
 
 fn block_splits() -> [PathBuf; 2] {
@@ -288,47 +253,12 @@ fn unsupported_variants_are_refused_by_name() {
     }
 }
 
-/// `TENON_FUZZ_CASES` lengthens the run.
 #[test]
-fn corrupted_headers_load_or_fail_with_a_typed_error() {
-    let cases = std::env::var("TENON_FUZZ_CASES").map_or(150, |cases| cases.parse().unwrap());
-    let mut generator = StdRng::seed_from_u64(9);
-    for (name, file) in [
-        ("qwen35-moe.gguf", ""),
-        ("phi3.gguf", ""),
-        ("qwen35-moe", "config.json"),
-        ("llama3", "config.json"),
-        ("qwen3-moe", "model.safetensors"),
-    ] {
-        let copy = Copy::of(name);
-        let path = if file.is_empty() {
-            copy.weights()
-        } else {
-            copy.model.join(file)
-        };
-        let original = fs::read(&path).unwrap();
-        let mut refused = 0;
-        for _ in 0..cases {
-            let mut bytes = original.clone();
-            for _ in 0..generator.random_range(1..4) {
-                let reach = [1500, 12_000][generator.random_range(0..2)].min(bytes.len());
-                let byte = &mut bytes[generator.random_range(0..reach)];
-                // A changed digit keeps JSON well-formed, and so reaches the checks behind the parser.
-                *byte = if byte.is_ascii_digit() {
-                    generator.random_range(b'0'..=b'9')
-                } else {
-                    [0, 1, 255, b' ', generator.random()][generator.random_range(0..5)]
-                };
-            }
-            fs::write(&path, bytes).unwrap();
-            if let Err(error) = load(&copy.model) {
-                assert!(error.kind.is_refusal(), "{name}: {error}");
-                refused += 1;
-            }
-        }
-        assert!(
-            0 < refused && refused < cases,
-            "{name}: {refused} of {cases} refused"
-        );
+fn a_settings_file_past_the_limit_is_refused_unread() {
+    for name in ["config.json", "model.safetensors.index.json"] {
+        let copy = Copy::of("qwen2");
+        let file = fs::File::options().write(true).open(copy.model.join(name));
+        file.unwrap().set_len(1 << 33).unwrap();
+        copy.assert_refused(&[name, "8589934592 bytes", "32 MiB"]);
     }
 }

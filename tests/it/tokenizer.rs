@@ -30,7 +30,7 @@ fn with(mut description: Value, change: impl FnOnce(&mut Value)) -> Value {
     description
 }
 
-fn styles() -> Vec<(&'static str, Value)> {
+pub fn styles() -> Vec<(&'static str, Value)> {
     let then_bytes = |step, use_regex| json!({"type": "Sequence", "pretokenizers": [step, byte_level(use_regex)]});
     let split = |regex| {
         then_bytes(
