@@ -4,8 +4,14 @@
 //! the survivor with the highest `logit / temperature + gumbel(seed, position, id)`, which is an
 //! exact draw from their softmax and needs no generator state. Ties go to the lower id.
 
+use std::f32::consts::LN_2;
+
+use super::cpu::log_sum_exp;
 use super::{Allowed, Draw, Pick, Sampling, Want};
 use crate::error::{ErrorKind, Result};
+
+/// Logits that one vectorized comparison passes over.
+const CHUNK: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
@@ -35,117 +41,161 @@ pub fn answer(want: &Want, logits: &[f32]) -> Result<Pick> {
     })
 }
 
-/// Draws a token. Only the logits of allowed tokens are read.
+/// Draws a token. Only the logits of allowed tokens matter.
 pub fn sample(draw: &Draw, logits: &[f32]) -> Result<u32> {
-    let sampling = &draw.sampling;
-    let keep = match sampling.top_k {
-        _ if sampling.is_greedy() => 1,
-        0 => usize::MAX,
-        top_k => top_k,
-    };
-    sample_survivors(draw, best_allowed(draw, logits, keep)?)
+    let mut field = Field::of(&draw.allowed, logits);
+    // Without an early exit, the loop is vectorized.
+    if !(field.logits.iter()).fold(true, |fine, &logit| fine & (logit < f32::INFINITY)) {
+        return Err(not_finite());
+    }
+    field.penalize(&draw.penalized, draw.sampling.repeat_penalty);
+    match draw.sampling.top_k {
+        _ if draw.sampling.is_greedy() => sample_survivors(draw, field.best(1)),
+        0 => field.draw(draw),
+        top_k => sample_survivors(draw, field.best(top_k)),
+    }
 }
 
 /// Draws from what the constraint, the penalty and top-k have left.
 pub(super) fn sample_survivors(draw: &Draw, mut survivors: Vec<Candidate>) -> Result<u32> {
-    let sampling = &draw.sampling;
     if let [only] = survivors[..] {
         return Ok(only.id);
     }
-    let highest = survivors.iter().fold(f32::MIN, |high, c| high.max(c.logit));
-    for candidate in &mut survivors {
-        candidate.logit = (candidate.logit - highest) / sampling.temperature;
-    }
-    if sampling.top_p < 1.0 {
-        keep_nucleus(&mut survivors, sampling.top_p);
-    }
-    let (floor, key) = (sampling.floor(), draw.noise_key());
-    survivors
-        .iter()
-        .filter(|candidate| candidate.logit >= floor)
-        .map(|&Candidate { id, logit }| Candidate {
-            id,
-            logit: logit + gumbel(key, id),
-        })
-        .min_by(better_first)
-        .map(|winner| winner.id)
-        .ok_or_else(not_finite)
+    survivors.sort_unstable_by_key(|candidate| candidate.id);
+    let (ids, logits): (Vec<_>, _) = survivors.iter().map(|it| (it.id, it.logit)).unzip();
+    let ids = Some(&ids[..]);
+    Field { ids, logits }.draw(draw)
 }
 
-/// The `keep` best allowed tokens after the penalty, in no order.
-fn best_allowed(draw: &Draw, logits: &[f32], keep: usize) -> Result<Vec<Candidate>> {
-    let penalty = draw.sampling.repeat_penalty;
-    let mut penalized = draw.penalized.clone();
-    penalized.sort_unstable_by(|a, b| b.cmp(a));
-    let mut best = Vec::new();
-    let mut bar = f32::NEG_INFINITY;
-    let mut broken = false;
-    let cut = |best: &mut Vec<Candidate>| {
-        let worst_kept = best.select_nth_unstable_by(keep - 1, better_first).1.logit;
-        best.truncate(keep);
-        worst_kept
-    };
-    let mut offer = |id: u32, mut logit: f32| {
-        // A penalty of 1 or more only lowers a logit, so most tokens leave here.
-        if logit <= bar && penalty >= 1.0 {
-            return;
-        }
-        broken |= logit.is_nan() || logit == f32::INFINITY;
-        while penalized.pop_if(|earlier| *earlier < id).is_some() {}
-        if penalized.last() == Some(&id) {
-            logit = if logit > 0.0 {
-                logit / penalty
-            } else {
-                logit * penalty
-            };
-        }
-        best.push(Candidate { id, logit });
-        if best.len() / 2 >= keep {
-            bar = cut(&mut best);
-        }
-    };
-    match &draw.allowed {
-        Allowed::Below(end) => (0..*end)
-            .zip(logits)
-            .for_each(|(id, &logit)| offer(id, logit)),
-        Allowed::Few(ids) => ids
-            .iter()
-            .filter_map(|&id| Some((id, *logits.get(id as usize)?)))
-            .for_each(|(id, logit)| offer(id, logit)),
-        Allowed::Mask(words) => {
-            for (index, (&word, chunk)) in words.iter().zip(logits.chunks(32)).enumerate() {
-                let mut left = word & (u32::MAX >> (32 - chunk.len()));
-                while left != 0 {
-                    let bit = left.trailing_zeros();
-                    offer(index as u32 * 32 + bit, chunk[bit as usize]);
-                    left &= left - 1;
+/// The tokens that are in the running.
+struct Field<'a> {
+    /// Ascending. With none, every id has its place, and a forbidden one the lowest logit.
+    ids: Option<&'a [u32]>,
+    logits: Vec<f32>,
+}
+
+impl<'a> Field<'a> {
+    fn of(allowed: &'a Allowed, logits: &[f32]) -> Self {
+        let below = |end: usize| logits[..end.min(logits.len())].to_vec();
+        let (ids, logits) = match allowed {
+            Allowed::Below(end) => (None, below(*end as usize)),
+            Allowed::Few(ids) => {
+                let known = ids.iter().map_while(|&id| logits.get(id as usize));
+                (Some(&ids[..]), known.copied().collect())
+            }
+            Allowed::Mask(words) => {
+                let mut logits = below(32 * words.len());
+                for (&word, chunk) in words.iter().zip(logits.chunks_mut(32)) {
+                    if word == 0 {
+                        chunk.fill(f32::NEG_INFINITY);
+                        continue;
+                    }
+                    let mut forbidden = !word & (u32::MAX >> (32 - chunk.len()));
+                    while forbidden != 0 {
+                        chunk[forbidden.trailing_zeros() as usize] = f32::NEG_INFINITY;
+                        forbidden &= forbidden - 1;
+                    }
                 }
+                (None, logits)
+            }
+        };
+        Self { ids, logits }
+    }
+
+    fn id(&self, index: usize) -> u32 {
+        self.ids.map_or(index as u32, |ids| ids[index])
+    }
+
+    fn penalize(&mut self, tokens: &[u32], penalty: f32) {
+        for token in tokens {
+            let index =
+                (self.ids).map_or(Some(*token as usize), |ids| ids.binary_search(token).ok());
+            match index.and_then(|index| self.logits.get_mut(index)) {
+                Some(logit) if *logit > 0.0 => *logit /= penalty,
+                Some(logit) => *logit *= penalty,
+                None => {}
             }
         }
     }
-    if broken || best.is_empty() {
-        return Err(not_finite());
-    }
-    if best.len() > keep {
-        cut(&mut best);
-    }
-    Ok(best)
-}
 
-/// Keeps the fewest best candidates that hold `top_p` of the probability. The best logit is 0.
-fn keep_nucleus(candidates: &mut Vec<Candidate>, top_p: f32) {
-    let mass = |candidate: &Candidate| f64::from(candidate.logit.exp());
-    let total: f64 = candidates.iter().map(mass).sum();
-    // Candidates under this hold less than `1 - top_p` together, and need not be sorted.
-    let negligible = (total * f64::from(1.0 - top_p) / candidates.len() as f64).ln() as f32;
-    candidates.retain(|candidate| candidate.logit >= negligible.min(0.0));
-    candidates.sort_unstable_by(better_first);
-    let mut missing = total * f64::from(top_p);
-    let last = candidates.iter().position(|candidate| {
-        missing -= mass(candidate);
-        missing <= 0.0
-    });
-    candidates.truncate(last.map_or(usize::MAX, |last| last + 1));
+    /// The `keep` best, in no order.
+    fn best(&self, keep: usize) -> Vec<Candidate> {
+        let cut = |best: &mut Vec<Candidate>| {
+            let worst_kept = best.select_nth_unstable_by(keep - 1, better_first).1.logit;
+            best.truncate(keep);
+            worst_kept
+        };
+        let (mut best, mut bar) = (Vec::new(), f32::NEG_INFINITY);
+        for (first, chunk) in (0..).step_by(CHUNK).zip(self.logits.chunks(CHUNK)) {
+            if !chunk.iter().fold(false, |any, &logit| any | (logit > bar)) {
+                continue;
+            }
+            for (index, &logit) in (first..).zip(chunk).filter(|(_, logit)| **logit > bar) {
+                let id = self.id(index);
+                best.push(Candidate { id, logit });
+            }
+            if best.len() / 2 >= keep {
+                bar = cut(&mut best);
+            }
+        }
+        if best.len() > keep {
+            cut(&mut best);
+        }
+        best
+    }
+
+    /// Top-p sorts nothing: a winner that proves to lie outside the nucleus leaves the field,
+    /// with all that rank below it, and the others race again.
+    fn draw(mut self, draw: &Draw) -> Result<u32> {
+        let sampling = &draw.sampling;
+        let highest = self.best(1).first().ok_or_else(not_finite)?.logit;
+        for logit in &mut self.logits {
+            *logit = (*logit - highest) / sampling.temperature;
+        }
+        let nucleus = (sampling.top_p < 1.0)
+            .then(|| log_sum_exp(&self.logits) + f64::from(sampling.top_p).ln());
+        loop {
+            let winner = self.race(draw).ok_or_else(not_finite)?;
+            let Some(nucleus) = nucleus else {
+                return Ok(self.id(winner));
+            };
+            let logit = self.logits[winner];
+            let (earlier, later) = self.logits.split_at_mut(winner);
+            for (others, bar) in [(earlier, logit), (later, logit.next_up())] {
+                for other in others {
+                    *other = if *other >= bar {
+                        *other
+                    } else {
+                        f32::NEG_INFINITY
+                    };
+                }
+            }
+            let better = log_sum_exp(&self.logits);
+            if better < nucleus || better == f64::NEG_INFINITY {
+                return Ok(self.id(winner));
+            }
+        }
+    }
+
+    /// The index of the highest tempered logit with its noise.
+    fn race(&self, draw: &Draw) -> Option<usize> {
+        let (floor, key) = (draw.sampling.floor(), draw.noise_key());
+        let (mut winner, mut record) = (None, f32::NEG_INFINITY);
+        for (index, &logit) in self.logits.iter().enumerate() {
+            if logit < floor {
+                continue;
+            }
+            let bits = mix(key ^ u64::from(self.id(index)));
+            // A bound on the noise, which spares nearly every token its logarithms.
+            if logit + (bits.leading_ones() + 2) as f32 * LN_2 > record {
+                let score = logit + gumbel(bits);
+                if score > record {
+                    (winner, record) = (Some(index), score);
+                }
+            }
+        }
+        winner
+    }
 }
 
 fn better_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
@@ -160,11 +210,109 @@ fn mix(value: u64) -> u64 {
     value ^ (value >> 31)
 }
 
-fn gumbel(key: u64, id: u32) -> f32 {
-    let uniform = ((mix(key ^ u64::from(id)) >> 41) as f32 + 0.5) / (1 << 23) as f32;
+fn gumbel(bits: u64) -> f32 {
+    let uniform = ((bits >> 41) as f32 + 0.5) / (1 << 23) as f32;
     -(-uniform.ln()).ln()
 }
 
 pub(super) fn not_finite() -> crate::error::Error {
     ErrorKind::InferenceFailed.because("the model gave logits that are not finite numbers")
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    /// The recipe as it is usually written, with a sort.
+    fn plainly(draw: &Draw, logits: &[f32]) -> u32 {
+        let sampling = &draw.sampling;
+        let penalized = |id: u32, logit: f32| match draw.penalized.contains(&id) {
+            true if logit > 0.0 => logit / sampling.repeat_penalty,
+            true => logit * sampling.repeat_penalty,
+            false => logit,
+        };
+        let mut left: Vec<_> = (0..)
+            .zip(logits)
+            .filter(|(id, _)| draw.allowed.contains(*id))
+            .map(|(id, &logit)| Candidate {
+                id,
+                logit: penalized(id, logit),
+            })
+            .collect();
+        left.sort_by(better_first);
+        if sampling.is_greedy() {
+            return left[0].id;
+        }
+        left.truncate(sampling.top_k.wrapping_sub(1).saturating_add(1));
+        let highest = left[0].logit;
+        left.iter_mut()
+            .for_each(|it| it.logit = (it.logit - highest) / sampling.temperature);
+        let mass = |it: &Candidate| f64::from(it.logit).exp();
+        let mut missing = left.iter().map(mass).sum::<f64>() * f64::from(sampling.top_p);
+        left.retain(|it| {
+            missing -= mass(it);
+            missing + mass(it) > 0.0 && mass(it) >= f64::from(sampling.min_p)
+        });
+        left.iter_mut()
+            .for_each(|it| it.logit += gumbel(mix(draw.noise_key() ^ u64::from(it.id))));
+        left.into_iter().min_by(better_first).unwrap().id
+    }
+
+    #[test]
+    fn the_shortcuts_draw_what_the_plain_recipe_draws() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for position in 0..3000 {
+            // Few distinct values, so that ties lie on every border.
+            let logits: Vec<_> = (0..300)
+                .map(|_| rng.random_range(-9..9) as f32 / 3.0)
+                .collect();
+            let mut one_of = |values: &[f32]| values[rng.random_range(0..values.len())];
+            let sampling = Sampling {
+                temperature: one_of(&[0.0, 0.1, 0.8, 3.0]),
+                top_k: one_of(&[0.0, 0.0, 3.0, 40.0, 999.0]) as usize,
+                top_p: one_of(&[1.0, 0.913, 0.317, 1e-6]),
+                min_p: one_of(&[0.0, 0.2]),
+                repeat_penalty: one_of(&[1.0, 1.3, 0.7]),
+                seed: 5,
+            };
+            let allowed = match position % 3 {
+                0 => Allowed::Below(rng.random_range(1..400)),
+                1 => Allowed::Few((0..320).filter(|_| rng.random_bool(0.2)).collect()),
+                _ => Allowed::Mask(
+                    (0..11)
+                        .map(|word| rng.random::<u32>() * (word % 2))
+                        .collect(),
+                ),
+            };
+            let penalized = (0..320).filter(|_| rng.random_bool(0.1)).collect();
+            let draw = Draw {
+                allowed,
+                sampling,
+                position,
+                penalized,
+            };
+            assert_eq!(
+                sample(&draw, &logits),
+                Ok(plainly(&draw, &logits)),
+                "{draw:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_an_allowed_logit_that_is_not_finite_is_an_error() {
+        for broken in [f32::NAN, f32::INFINITY] {
+            let draw = |word| Draw {
+                allowed: Allowed::Mask([word].into()),
+                sampling: Sampling::GREEDY,
+                position: 0,
+                penalized: Vec::new(),
+            };
+            assert_eq!(sample(&draw(0b101), &[0.0, broken, 1.0]), Ok(2));
+            assert_eq!(sample(&draw(0b111), &[0.0, broken, 1.0]), Err(not_finite()));
+        }
+    }
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::cache::common_prefix;
-use super::logits::log_sum_exp;
 use super::output::Output;
 use super::{Choice, Event, Outcome, verdict};
+use crate::backend::cpu::log_sum_exp;
 use crate::error::{Error, Result};
 use crate::report::FinishReason;
 
@@ -142,8 +142,9 @@ impl Lane {
     /// Takes the logits of the next read.
     pub fn absorb(&mut self, logits: &[f32]) {
         let ballot = &self.ballot;
-        let total = log_sum_exp(logits.iter().copied());
-        let ending = log_sum_exp(ballot.end_tokens.iter().map(|&id| logits[id as usize]));
+        let total = log_sum_exp(logits);
+        let endings = ballot.end_tokens.iter().map(|&id| logits[id as usize]);
+        let ending = log_sum_exp(&Vec::from_iter(endings));
         let beginning = &self.tokens[self.context..][..self.depth];
         let mut tally = ballot.tally();
         let later = (ballot.paths.iter().zip(&mut tally.logprobs)).skip(self.paths.start);

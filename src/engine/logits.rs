@@ -1,17 +1,11 @@
 //! Probabilities from logits.
 
 use super::Logprob;
-
-/// `ln Σ exp(value)`.
-pub fn log_sum_exp(values: impl Iterator<Item = f32> + Clone) -> f64 {
-    let highest = values.clone().fold(f32::NEG_INFINITY, f32::max);
-    let mass: f64 = values.map(|value| f64::from((value - highest).exp())).sum();
-    f64::from(highest) + mass.ln()
-}
+use crate::backend::cpu::log_sum_exp;
 
 /// The `count` likeliest tokens, best first.
 pub fn likeliest(logits: &[f32], count: usize) -> Vec<Logprob> {
-    let total = log_sum_exp(logits.iter().copied());
+    let total = log_sum_exp(logits);
     let mut best: Vec<Logprob> = Vec::with_capacity(count + 1);
     for (token_id, &logit) in (0..).zip(logits) {
         if best.len() < count || best.last().is_some_and(|worst| logit > worst.logit) {

@@ -35,7 +35,6 @@ pub use device::{GpuPlan, Open};
 pub use job::{
     Choice, Event, Job, JobId, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
 };
-pub use logits::log_sum_exp;
 pub use receipts::receipt_folder;
 pub use runner::Runner;
 use rustc_hash::FxHashMap;
@@ -119,55 +118,6 @@ impl Engine {
         }
     }
 
-    /// The device that runs now.
-    pub fn traits(&self) -> &Traits {
-        self.backend.traits()
-    }
-
-    /// Why the GPU was given up.
-    pub fn fallback_reason(&self) -> Option<&str> {
-        self.fallback_reason.as_deref()
-    }
-
-    /// Whether the queue takes another job. Fill it before each step.
-    pub fn has_room(&self) -> bool {
-        self.scheduler.has_room()
-    }
-
-    /// Whether every job has finished and every event has been sent.
-    pub fn is_idle(&self) -> bool {
-        self.scheduler.is_idle() && self.events.is_empty()
-    }
-
-    /// Queues a job. Whatever is wrong with it comes back as its outcome.
-    pub fn submit(&mut self, mut job: Job) {
-        let id = job.id;
-        let progress = Progress {
-            prompt_tokens: job.prompt.len(),
-            stream: job.stream,
-            started: None,
-            prefilled: None,
-        };
-        self.jobs.insert(id, progress);
-        let fault = self.check_prompt(&job.prompt).err();
-        if fault.is_some() {
-            job.rules = Rules::default();
-        }
-        let masks_now = !self.traits().is_gpu;
-        if let (false, Some(constraint)) = (masks_now, &job.rules.constraint)
-            && self.jobs.len() >= MANY_SEQUENCES
-        {
-            constraint.expect_threads(rayon::current_num_threads());
-        }
-        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone(), masks_now));
-        if let Some(error) = fault {
-            writer.fail(error);
-        }
-        let sequence = Sequence::new(id, self.submitted, Task::Write(writer));
-        self.submitted += 1;
-        self.scheduler.enqueue([sequence]);
-    }
-
     fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
         let vocabulary = self
             .traits()
@@ -180,46 +130,6 @@ impl Engine {
             )),
             Some(_) => Ok(()),
         }
-    }
-
-    /// Runs one step. An error means that no device is left, and ends the run.
-    pub fn step(&mut self) -> Result<Vec<Event>> {
-        let began = Instant::now();
-        self.conclude_ended();
-        let load = self.scheduler.plan();
-        for (job, cached) in self.scheduler.started.drain(..) {
-            let progress = self.jobs.get_mut(&job).expect("the job is unfinished");
-            let cached = cached.min(progress.prompt_tokens);
-            progress.started.get_or_insert((began, cached));
-        }
-        let lengths = self.scheduler.running.iter().map(|it| it.tokens().len());
-        let lengths: Vec<usize> = lengths.collect();
-        let host = match self.traits().is_gpu && lengths.len() >= MANY_SEQUENCES {
-            true => Host::Parallel,
-            false => Host::Serial,
-        };
-        let drafted = match self.settings.drafts && host == Host::Serial {
-            true => self.scheduler.draft(&self.drafter, load),
-            false => 0,
-        };
-        match run_step(
-            &mut *self.backend,
-            self.scheduler.cache.take_transfers(),
-            &mut self.scheduler.running,
-            self.tokenizer.vocabulary_size(),
-            host,
-        ) {
-            Ok(()) => {
-                self.collect();
-                if self.settings.trace && load > 0 {
-                    self.trace(began, &lengths, drafted);
-                }
-                self.scheduler.settle();
-            }
-            Err(error) => self.recover(error)?,
-        }
-        self.conclude_ended();
-        Ok(std::mem::take(&mut self.events))
     }
 
     /// Gathers the progress, the tokens and the lessons of a step.
@@ -359,5 +269,90 @@ impl Engine {
             outcome.used_gpu = self.traits().is_gpu;
         }
         self.events.push(Event::Finished(Box::new(outcome)));
+    }
+}
+
+impl Runner for Engine {
+    fn traits(&self) -> &Traits {
+        self.backend.traits()
+    }
+
+    fn fallback_reason(&self) -> Option<&str> {
+        self.fallback_reason.as_deref()
+    }
+
+    fn has_room(&self) -> bool {
+        self.scheduler.has_room()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.scheduler.is_idle() && self.events.is_empty()
+    }
+
+    fn submit(&mut self, mut job: Job) {
+        let id = job.id;
+        let progress = Progress {
+            prompt_tokens: job.prompt.len(),
+            stream: job.stream,
+            started: None,
+            prefilled: None,
+        };
+        self.jobs.insert(id, progress);
+        let fault = self.check_prompt(&job.prompt).err();
+        if fault.is_some() {
+            job.rules = Rules::default();
+        }
+        let masks_now = !self.traits().is_gpu;
+        if let (false, Some(constraint)) = (masks_now, &job.rules.constraint)
+            && self.jobs.len() >= MANY_SEQUENCES
+        {
+            constraint.expect_threads(rayon::current_num_threads());
+        }
+        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone(), masks_now));
+        if let Some(error) = fault {
+            writer.fail(error);
+        }
+        let sequence = Sequence::new(id, self.submitted, Task::Write(writer));
+        self.submitted += 1;
+        self.scheduler.enqueue([sequence]);
+    }
+
+    fn step(&mut self) -> Result<Vec<Event>> {
+        let began = Instant::now();
+        self.conclude_ended();
+        let load = self.scheduler.plan();
+        for (job, cached) in self.scheduler.started.drain(..) {
+            let progress = self.jobs.get_mut(&job).expect("the job is unfinished");
+            let cached = cached.min(progress.prompt_tokens);
+            progress.started.get_or_insert((began, cached));
+        }
+        let lengths = self.scheduler.running.iter().map(|it| it.tokens().len());
+        let lengths: Vec<usize> = lengths.collect();
+        let host = match self.traits().is_gpu && lengths.len() >= MANY_SEQUENCES {
+            true => Host::Parallel,
+            false => Host::Serial,
+        };
+        let drafted = match self.settings.drafts && host == Host::Serial {
+            true => self.scheduler.draft(&self.drafter, load),
+            false => 0,
+        };
+        match run_step(
+            &mut *self.backend,
+            self.scheduler.cache.take_transfers(),
+            &mut self.scheduler.running,
+            self.tokenizer.vocabulary_size(),
+            host,
+        ) {
+            Ok(()) => {
+                self.collect();
+                if self.settings.trace && load > 0 {
+                    self.trace(began, &lengths, drafted);
+                }
+                self.scheduler.settle();
+            }
+            Err(error) => self.recover(error)?,
+        }
+        self.conclude_ended();
+        Ok(std::mem::take(&mut self.events))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::by_rows;
 use super::isa::prefetch;
-use super::kernels::unpack::{Affine, Rows};
+use super::kernels::unpack::Rows;
+use super::kernels::unpack::affine::Affine;
 use super::kernels::{Encoding, Prefetcher, UNIT_ROWS};
 use crate::weights::{Bytes, FloatType, Packing, Weight};
 

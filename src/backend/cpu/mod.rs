@@ -14,6 +14,7 @@ mod heads;
 mod isa;
 mod kernels;
 mod linear;
+mod log_sum_exp;
 mod machine;
 mod matmul;
 mod matrix;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 pub use self::ceilings::Ceilings;
 use self::head::Head;
+pub use self::log_sum_exp::log_sum_exp;
 use self::machine::Machine;
 use self::matrix::Matrix;
 use self::packed::Input;

@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 
 use super::step;
+use crate::backend::cpu::log_sum_exp;
 use crate::backend::{Backend, Pick, Want};
 use crate::cli::console;
-use crate::engine::log_sum_exp;
 use crate::error::{ErrorKind, Result};
 use crate::text::Tokenizer;
 
@@ -43,8 +43,7 @@ pub fn measure(
                 .zip(&chunk[start + 1..])
             {
                 if let Pick::Logits(logits) = pick {
-                    surprise +=
-                        log_sum_exp(logits.iter().copied()) - f64::from(logits[next as usize]);
+                    surprise += log_sum_exp(logits) - f64::from(logits[next as usize]);
                     scored += 1;
                 }
             }

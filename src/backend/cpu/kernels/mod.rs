@@ -17,7 +17,8 @@ use half::f16;
 use self::integer::{BLOCK, Coding, Quantized, TILE_BLOCKS};
 pub use self::prefetch::Prefetcher;
 use self::rows::{DeltaStep, STRIP};
-use self::unpack::{Affine, Rows};
+use self::unpack::affine::{self, Affine};
+use self::unpack::{Rows, blocks};
 use super::isa::{self, Isa};
 use crate::backend::program::{Activation, Norm};
 use crate::error::{ErrorKind, Result};
@@ -56,8 +57,8 @@ impl Encoding {
     pub fn coding(self) -> Option<Coding> {
         match self {
             Self::Float(_) => None,
-            Self::Block(format) => Some(unpack::block_coding(format)),
-            Self::Affine(affine) => Some(unpack::affine_coding(affine.bits)),
+            Self::Block(format) => Some(blocks::coding(format)),
+            Self::Affine(affine) => Some(affine::coding(affine.bits)),
         }
     }
 
@@ -193,16 +194,16 @@ impl<I: Isa> Kernels for I {
             };
             match encoding {
                 Encoding::Block(format) if is_lone => {
-                    return unpack::blocks::<I, true>(isa, format, rows, blocks, to);
+                    return blocks::unpack::<I, true>(isa, format, rows, blocks, to);
                 }
                 Encoding::Affine(affine) if is_lone => {
-                    return unpack::affine::<I, true>(isa, affine, planes, columns, to);
+                    return affine::unpack::<I, true>(isa, affine, planes, columns, to);
                 }
                 Encoding::Block(format) => {
-                    unpack::blocks::<I, false>(isa, format, rows, blocks, to)
+                    blocks::unpack::<I, false>(isa, format, rows, blocks, to)
                 }
                 Encoding::Affine(affine) => {
-                    unpack::affine::<I, false>(isa, affine, planes, columns, to)
+                    affine::unpack::<I, false>(isa, affine, planes, columns, to)
                 }
                 Encoding::Float(float) => {
                     let x = std::slice::from_raw_parts(x, sums.len() * float::TILE_COLUMNS);
@@ -344,7 +345,7 @@ pub fn even_groups(count: usize, most: usize) -> impl Iterator<Item = Range<usiz
 /// Evaluates `body` with a run-time value from 1 to 12 as a constant.
 macro_rules! with_constant {
     ($name:ident = $value:expr, at most $most:expr, $body:expr) => {
-        super::with_constant!($name, $value, $most, $body, 1 2 3 4 5 6 7 8 9 10 11 12)
+        $crate::backend::cpu::kernels::with_constant!($name, $value, $most, $body, 1 2 3 4 5 6 7 8 9 10 11 12)
     };
     ($name:ident, $value:expr, $most:expr, $body:expr, $($each:literal)*) => {
         match $value {
@@ -358,4 +359,4 @@ macro_rules! with_constant {
         }
     };
 }
-use with_constant;
+pub(super) use with_constant;

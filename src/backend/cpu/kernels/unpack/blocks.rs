@@ -1,0 +1,320 @@
+//! A routine for each of GGUF's block formats.
+
+use super::{Destination, Rows, Unpacker};
+use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
+use crate::backend::cpu::kernels::UNIT_ROWS;
+use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
+use crate::weights::{BlockFormat, IQ4_VALUES, MXFP4_VALUES};
+
+/// The size of the lowest MXFP4 value.
+const MXFP4_ZERO: u8 = 12;
+
+macro_rules! formats {
+    ($($format:ident => $routine:ident, $codes:ident, $zero:expr, $has_offset:literal;)*) => {
+        pub fn coding(format: BlockFormat) -> Coding {
+            let (codes, zero, has_offset) = match format {
+                $(BlockFormat::$format => ($codes, $zero, $has_offset),)*
+            };
+            Coding { codes, zero, halved: format.group() < BLOCK, has_offset, evens_first: false }
+        }
+
+        /// Unpacks `blocks` times 32 columns of `UNIT_ROWS` rows.
+        ///
+        /// # Safety
+        /// The rows must hold those columns, and the destination be what it says.
+        pub unsafe fn unpack<I: Isa, const LONE: bool>(
+            isa: I,
+            format: BlockFormat,
+            rows: Rows,
+            blocks: usize,
+            to: Destination<I>,
+        ) {
+            match format {$(
+                BlockFormat::$format => isa.vectorize(#[inline(always)] || {
+                    let format = BlockFormat::$format;
+                    let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(format), rows, &to);
+                    for row in (0..UNIT_ROWS).step_by(I::LANES) {
+                        unpacker.begin(row, &to);
+                        for index in 0..blocks * BLOCK / format.weights() {
+                            unpacker.from = rows.at(row, index * format.bytes());
+                            unpacker.$routine();
+                            unpacker.advance(format.weights() / BLOCK);
+                        }
+                        isa.store(&mut to.sums.0[row..], unpacker.total);
+                    }
+                    *to.ahead = unpacker.prefetcher;
+                }),
+            )*}
+        }
+    };
+}
+
+// The routine, the kind of codes that it puts out, their zero, and whether it puts out offsets.
+formats! {
+    Q4_0 => q4_0, NIBBLE, 8, false;
+    Q4_1 => q4_1, NIBBLE, 0, true;
+    Q5_0 => q5_0, UNSIGNED, 16, false;
+    Q5_1 => q5_1, UNSIGNED, 0, true;
+    Q8_0 => q8_0, SIGNED, 0, false;
+    Q2K => q2_k, NIBBLE, 0, true;
+    Q3K => q3_k, NIBBLE, 4, false;
+    Q4K => q4_k, NIBBLE, 0, true;
+    Q5K => q5_k, UNSIGNED, 0, true;
+    Q6K => q6_k, UNSIGNED, 32, false;
+    Iq4Nl => iq4_nl, SIGNED, 0, false;
+    Iq4Xs => iq4_xs, SIGNED, 0, false;
+    Mxfp4 => mxfp4, UNSIGNED, MXFP4_ZERO, false;
+}
+
+const fn raised(values: [i8; 16], by: u8) -> [u8; 16] {
+    let (mut codes, mut index) = ([0; 16], 0);
+    while index < codes.len() {
+        codes[index] = by.wrapping_add_signed(values[index]);
+        index += 1;
+    }
+    codes
+}
+
+/// A loop whose index must be a constant, as a shift count, and that the compiler would not unroll.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),*] $body:block) => {$({
+        let $index: usize = $value;
+        $body
+    })*};
+}
+
+#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
+    /// `unit * (count - zero)`.
+    #[inline(always)]
+    fn times(&self, unit: I::Floats, count: I::Ints, zero: f32) -> I::Floats {
+        let isa = self.isa;
+        isa.multiply(unit, isa.subtract(isa.to_floats(count), isa.floats(zero)))
+    }
+
+    /// The low nibbles of 16 bytes, then their high nibbles.
+    #[inline(always)]
+    fn nibbles(&self, offset: usize) -> [I::Ints; 8] {
+        let words = self.words(offset);
+        let mut codes = [words[0]; 8];
+        for index in 0..8 {
+            codes[index] = self.field(words[index % 4], index / 4 * 4, 4, 0);
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn looked_up(&self, table: [u8; 16], mut codes: [I::Ints; 8]) -> [I::Ints; 8] {
+        for index in 0..8 {
+            codes[index] = self.isa.look_up(table, codes[index]);
+        }
+        codes
+    }
+
+    #[inline(always)]
+    fn iq4_codes(&self, offset: usize) -> [I::Ints; 8] {
+        let table = const { raised(IQ4_VALUES, I::SIGNED_BIAS) };
+        self.looked_up(table, self.nibbles(offset))
+    }
+
+    /// Nibbles, each topped by its bit of `fifth`.
+    #[inline(always)]
+    fn five_bit_codes(&self, offset: usize, fifth: I::Ints) -> [I::Ints; 8] {
+        let mut high = [fifth; 8];
+        for index in 0..8 {
+            // The product puts bit `i` of four at bit 4 of byte `i`.
+            let four = self.bits(fifth, 4 * index, 4);
+            high[index] = self.isa.multiply_ints(four, self.isa.ints(0x0204_0810));
+        }
+        self.joined(self.nibbles(offset), self.fields(high, 4, 1, 4))
+    }
+
+    /// Takes the scale from the block's first half float, and the offset from its second.
+    #[inline(always)]
+    fn put_leading_halves(&self, has_offset: bool) {
+        let [scale, offset] = self.isa.halves(self.words(0)[0]);
+        self.put_scale(0, 0, scale);
+        if has_offset {
+            self.put_offset(0, 0, offset);
+        }
+    }
+
+    #[inline(always)]
+    fn q4_0(&mut self) {
+        self.put_leading_halves(false);
+        self.put_codes(0, self.nibbles(2));
+    }
+
+    #[inline(always)]
+    fn q4_1(&mut self) {
+        self.put_leading_halves(true);
+        self.put_codes(0, self.nibbles(4));
+    }
+
+    #[inline(always)]
+    fn q5_0(&mut self) {
+        let (isa, [first, second, ..]) = (self.isa, self.words(0));
+        let fifth = isa.or(isa.shift_right(first, 16), isa.shift_left(second, 16));
+        self.put_leading_halves(false);
+        self.put_codes(0, self.five_bit_codes(6, fifth));
+    }
+
+    #[inline(always)]
+    fn q5_1(&mut self) {
+        let fifth = self.words(0)[1];
+        self.put_leading_halves(true);
+        self.put_codes(0, self.five_bit_codes(8, fifth));
+    }
+
+    #[inline(always)]
+    fn q8_0(&mut self) {
+        self.put_leading_halves(false);
+        self.put_bytes(2, I::SIGNED_BIAS);
+    }
+
+    #[inline(always)]
+    fn iq4_nl(&mut self) {
+        self.put_leading_halves(false);
+        self.put_codes(0, self.iq4_codes(2));
+    }
+
+    #[inline(always)]
+    fn mxfp4(&mut self) {
+        let isa = self.isa;
+        let power = isa.floats_of_bits(isa.shift_left(self.bits(self.words(0)[0], 0, 8), 23));
+        self.put_scale(0, 0, isa.multiply(power, isa.floats(0.5)));
+        let table = const { raised(MXFP4_VALUES, MXFP4_ZERO) };
+        self.put_codes(0, self.looked_up(table, self.nibbles(1)));
+    }
+
+    #[inline(always)]
+    fn iq4_xs(&mut self) {
+        let (isa, [head, low, ..]) = (self.isa, self.words(0));
+        let [unit, _] = isa.halves(head);
+        unrolled!(block in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let high = isa.shift_left(self.bits(head, 16 + 2 * block, 2), 4);
+            let count = isa.or(self.bits(low, 4 * block, 4), high);
+            self.put_scale(block, 0, self.times(unit, count, 32.0));
+            self.put_codes(block, self.iq4_codes(8 + 16 * block));
+        });
+    }
+
+    #[inline(always)]
+    fn q2_k(&mut self) {
+        let [unit, minimum_unit] = self.isa.halves(self.words(68)[3]);
+        let minimum_unit = self.isa.subtract(self.isa.floats(0.0), minimum_unit);
+        let counts = self.words(0);
+        for group in 0..16 {
+            let (word, from) = (counts[group / 4], group % 4 * 8);
+            self.put_scale(
+                group / 2,
+                group % 2,
+                self.times(unit, self.bits(word, from, 4), 0.0),
+            );
+            self.put_offset(
+                group / 2,
+                group % 2,
+                self.times(minimum_unit, self.bits(word, from + 4, 4), 0.0),
+            );
+        }
+        for half in 0..2 {
+            let words = self.wide_words(16 + 32 * half);
+            unrolled!(quarter in [0, 1, 2, 3] {
+                self.put_codes(4 * half + quarter, self.fields(words, 2 * quarter, 2, 0));
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn q3_k(&mut self) {
+        let [_, unit] = self.isa.halves(self.words(94)[3]);
+        let [_, first, second, high] = self.words(92);
+        for word in 0..4 {
+            let low = self.field([first, second][word % 2], word / 2 * 4, 4, 0);
+            let counts = self.isa.or(low, self.field(high, 2 * word, 2, 4));
+            for byte in 0..4 {
+                let scale = self.times(unit, self.bits(counts, 8 * byte, 8), 32.0);
+                self.put_scale(2 * word + byte / 2, byte % 2, scale);
+            }
+        }
+        let third = self.wide_words(0);
+        unrolled!(half in [0, 1] {
+            let words = self.wide_words(32 + 32 * half);
+            unrolled!(quarter in [0, 1, 2, 3] {
+                let block = 4 * half + quarter;
+                let low = self.fields(words, 2 * quarter, 2, 0);
+                self.put_codes(block, self.joined(low, self.fields(third, block, 1, 2)));
+            });
+        });
+    }
+
+    /// The eight 6-bit scales and minimums that open a Q4_K or Q5_K block.
+    #[inline(always)]
+    fn put_six_bit_scales(&self) {
+        let (isa, [units, scales, minimums, shared]) = (self.isa, self.words(0));
+        let [unit, minimum_unit] = isa.halves(units);
+        let minimum_unit = isa.subtract(isa.floats(0.0), minimum_unit);
+        let late_scales = isa.or(self.field(shared, 0, 4, 0), self.field(scales, 6, 2, 4));
+        let late_minimums = isa.or(self.field(shared, 4, 4, 0), self.field(minimums, 6, 2, 4));
+        for (first, scales, minimums) in [(0, scales, minimums), (4, late_scales, late_minimums)] {
+            for byte in 0..4 {
+                self.put_scale(
+                    first + byte,
+                    0,
+                    self.times(unit, self.bits(scales, 8 * byte, 6), 0.0),
+                );
+                self.put_offset(
+                    first + byte,
+                    0,
+                    self.times(minimum_unit, self.bits(minimums, 8 * byte, 6), 0.0),
+                );
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn q4_k(&mut self) {
+        self.put_six_bit_scales();
+        for pair in 0..4 {
+            let words = self.wide_words(16 + 32 * pair);
+            self.put_codes(2 * pair, self.fields(words, 0, 4, 0));
+            self.put_codes(2 * pair + 1, self.fields(words, 4, 4, 0));
+        }
+    }
+
+    #[inline(always)]
+    fn q5_k(&mut self) {
+        self.put_six_bit_scales();
+        let fifth = self.wide_words(16);
+        unrolled!(pair in [0, 1, 2, 3] {
+            let words = self.wide_words(48 + 32 * pair);
+            unrolled!(side in [0, 1] {
+                let block = 2 * pair + side;
+                let low = self.fields(words, 4 * side, 4, 0);
+                self.put_codes(block, self.joined(low, self.fields(fifth, block, 1, 4)));
+            });
+        });
+    }
+
+    #[inline(always)]
+    fn q6_k(&mut self) {
+        let [_, unit] = self.isa.halves(self.words(194)[3]);
+        let counts = self.words(192);
+        for word in 0..4 {
+            let raised = self.isa.xor(counts[word], self.isa.ints(0x8080_8080));
+            for byte in 0..4 {
+                let scale = self.times(unit, self.bits(raised, 8 * byte, 8), 128.0);
+                self.put_scale(2 * word + byte / 2, byte % 2, scale);
+            }
+        }
+        for half in 0..2 {
+            let high = self.wide_words(128 + 32 * half);
+            let words = [self.wide_words(64 * half), self.wide_words(64 * half + 32)];
+            unrolled!(quarter in [0, 1, 2, 3] {
+                let low = self.fields(words[quarter % 2], quarter / 2 * 4, 4, 0);
+                let codes = self.joined(low, self.fields(high, 2 * quarter, 2, 4));
+                self.put_codes(4 * half + quarter, codes);
+            });
+        }
+    }
+}
