@@ -16,6 +16,7 @@ mod vocabulary;
 mod words;
 
 pub use chat::{ChatTemplate, Message, Prompt, Role};
+pub use jinja::{guard_namespaces, render_guarded};
 pub use laya::{LayaFormat, Question};
 pub use stop::{Scanned, StopStrings};
 pub use stream::StreamDecoder;

@@ -1,6 +1,7 @@
 //! Jinja as transformers sets it up for chat templates, with a bound on time and memory.
 
 mod json;
+mod namespace;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, State, Value};
+
+pub use namespace::{guard_namespaces, render_guarded};
 
 use crate::error::{ErrorKind, Result};
 
@@ -77,7 +80,7 @@ impl Template {
             sender.send(
                 environment
                     .get_template(NAME)
-                    .and_then(|template| template.render(variables)),
+                    .and_then(|template| render_guarded(&template, variables)),
             )
         };
         thread::Builder::new()
@@ -117,6 +120,7 @@ fn environment(source: &str) -> JinjaResult<Environment<'static>> {
         pay_to_print(state, value, 0)?;
         minijinja::escape_formatter(output, state, value)
     });
+    guard_namespaces(&mut environment);
     environment.add_filter("tojson", json::to_json);
     environment.add_function("raise_exception", |message: String| {
         JinjaResult::<()>::Err(fault(message))
@@ -246,6 +250,30 @@ mod tests {
             grow("[]", "[n.v, n.v]", 60, "n.v | tojson"),
         ] {
             assert!(render(&source).is_err(), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_namespace_that_holds_itself_is_an_error_wherever_it_is_walked() {
+        let looped = "{% set a = namespace(n=1) %}{% set a.v = [a] %}\
+                      {% set b = namespace({'n': 1}) %}{% set b.v = [b] %}";
+        let with = |expression| render(&format!("{looped}{{{{ {expression} }}}}"));
+        assert_eq!(with("a.v[0].v[0].n + b.n if a is defined").unwrap(), "2");
+        for expression in [
+            "a",
+            "a ~ ''",
+            "a.v | string",
+            "a | pprint",
+            "a | tojson",
+            "[a] | join",
+            "'%s' | format(a)",
+            "raise_exception(a | upper)",
+            "a == b",
+            "[a, b] | sort | length",
+            "{a: 1, b: 2} | length",
+        ] {
+            let error = with(expression).unwrap_err();
+            assert!(error.message.contains("namespace"), "{expression}: {error}");
         }
     }
 

@@ -4,6 +4,7 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value as Data};
 use serde_json::{Map, Value};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::text::{guard_namespaces, render_guarded};
 
 const NAME: &str = "--template";
 /// Instructions for one line, so that a template cannot loop for ever.
@@ -19,6 +20,7 @@ impl Template {
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_fuel(Some(FUEL));
+        guard_namespaces(&mut environment);
         (environment.add_template_owned(NAME, source.to_owned())).map_err(invalid)?;
         let template = environment.get_template(NAME).map_err(invalid)?;
         if template.undeclared_variables(false).is_empty() {
@@ -34,7 +36,7 @@ impl Template {
             .collect();
         let whole = (WHOLE_LINE, Data::from_pairs(pairs.clone()));
         let context = Data::from_pairs([whole].into_iter().chain(pairs));
-        template.render(context).map_err(|error| {
+        render_guarded(&template, context).map_err(|error| {
             let mut missing = Vec::from_iter(template.undeclared_variables(false));
             missing.retain(|name| {
                 let is_global = self.0.globals().any(|(global, _)| global == name);
@@ -94,6 +96,13 @@ mod tests {
                 .message
                 .ends_with(r#"no field ["body"], only ["Body"]"#)
         );
+    }
+
+    #[test]
+    fn a_namespace_that_holds_itself_fails_its_line() {
+        let template = "{% set n = namespace() %}{% set n.v = n %}{{ a }}{{ n }}";
+        let error = render(template, r#"{"a": 1}"#).unwrap_err();
+        assert!(error.message.contains("a namespace is printed"), "{error}");
     }
 
     #[test]
