@@ -217,3 +217,20 @@ fn a_dry_run_counts_tokens_and_lists_refusals() {
     let counts = rows.iter().filter_map(|row| row["prompt_tokens"].as_u64());
     assert_eq!(plan["prompt_tokens"], counts.sum::<u64>());
 }
+
+#[test]
+fn a_reply_that_comes_with_its_prompt_is_rated_over_the_prompt() {
+    let lines = [
+        json!({"prompt": "a", "max_tokens": 1}),
+        json!({"prompt": "b", "regex": "[ab]cdef"}),
+        json!({"prompt": "c", "choice": ["x"]}),
+    ];
+    for row in batch(&jsonl(&lines), &[]).exits(0).lines() {
+        let number = |name: &str| row[name].as_f64().unwrap();
+        let tokens = number("tok_per_sec") * number("inference_ms") / 1e3;
+        assert!(
+            (tokens / number("tokens_generated") - 1.0).abs() < 0.3,
+            "{row}"
+        );
+    }
+}

@@ -17,7 +17,8 @@ use serde_json::{Map, Value, json};
 pub use flags::Args;
 
 use super::console;
-use crate::engine::{Choice, TokenLogprobs};
+use crate::engine::{Choice, Outcome, TokenLogprobs};
+use crate::report;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     request::check_usage(&args)?;
@@ -30,6 +31,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// A thread's result, or its panic.
 fn join<T>(thread: std::thread::JoinHandle<T>) -> T {
     (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The step that reads the prompt also draws the first token, and a choice draws none. A reply that
+/// needed no further draw has no time of its own, so its rate is taken over the prompt's too.
+fn tokens_per_second(outcome: &Outcome) -> f64 {
+    let tokens = outcome.tokens.len();
+    let drawn = tokens.saturating_sub(outcome.tokens_forced + outcome.tokens_drafted);
+    let mut time = outcome.generation_time;
+    if drawn <= 1 || outcome.choice.is_some() {
+        time += outcome.prefill_time;
+    }
+    report::rate(tokens, time)
 }
 
 fn choice_report(choice: Choice) -> Value {

@@ -230,6 +230,7 @@ fn token_event(index: usize, token: u32, text: String, thought: bool) -> serde_j
 
 fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport) -> Option<Error> {
     *report = RunReport {
+        tok_per_sec: super::tokens_per_second(&outcome),
         text: Some(outcome.text),
         value: outcome.value,
         choice: outcome.choice.map(super::choice_report),
@@ -238,7 +239,6 @@ fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport
         finish_reason: outcome.finish_reason,
         tokens_generated: outcome.tokens.len(),
         completion_tokens: Some(outcome.tokens.len()),
-        tok_per_sec: report::rate(outcome.tokens.len(), outcome.generation_time),
         tokens: outcome.tokens,
         tokens_cached: outcome.tokens_cached,
         tokens_forced: outcome.tokens_forced,
@@ -246,7 +246,6 @@ fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport
         prefill_ms: Some(outcome.prefill_time.as_millis()),
         generation_ms: Some(outcome.generation_time.as_millis()),
         used_gpu: outcome.used_gpu,
-
         logprobs: super::logprobs_report(top_k, prompt, &outcome.logprobs),
         ..std::mem::take(report)
     };

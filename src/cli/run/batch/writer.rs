@@ -13,7 +13,7 @@ use super::POLL;
 use super::feed::Slot;
 use super::results::ResultsFile;
 use crate::cli::console;
-use crate::cli::run::{choice_report, logprobs_report};
+use crate::cli::run::{choice_report, logprobs_report, tokens_per_second};
 use crate::engine::Outcome;
 use crate::error::Result;
 use crate::report::{self, LineReport, Status};
@@ -135,6 +135,7 @@ impl Writer {
         self.totals.tokens_forced += outcome.tokens_forced;
         self.totals.tokens_drafted += outcome.tokens_drafted;
         slot.report = LineReport {
+            tok_per_sec: tokens_per_second(&outcome),
             text: Some(outcome.text),
             value: outcome.value,
             choice: outcome.choice.map(choice_report),
@@ -142,7 +143,6 @@ impl Writer {
             clipped: outcome.clipped,
             finish_reason: outcome.finish_reason,
             tokens_generated: outcome.tokens.len(),
-            tok_per_sec: report::rate(outcome.tokens.len(), outcome.generation_time),
             tokens: outcome.tokens,
             inference_ms: report::milliseconds(outcome.prefill_time + outcome.generation_time),
             used_gpu: outcome.used_gpu,
