@@ -151,6 +151,7 @@ pub struct LineReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Value>,
     pub key: String,
+    pub files_key: String,
 }
 
 impl LineReport {

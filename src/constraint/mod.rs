@@ -155,6 +155,11 @@ impl Constraint {
         self.schema().map_or(&[], |schema| &schema.literals)
     }
 
+    /// What the files that a schema reaches by `$ref` hold.
+    pub fn referenced(&self) -> &[serde_json::Value] {
+        self.schema().map_or(&[], |schema| &schema.referenced)
+    }
+
     /// Validates a finished output independently of the matcher; fails as `SchemaViolation`.
     /// A grammar has no second implementation, so its text is parsed anew.
     pub fn verdict(&self, text: &str) -> Result<Verdict> {

@@ -46,6 +46,11 @@ impl ModelFiles {
         path.is_file().then_some(path)
     }
 
+    /// The settings, tokenizer and template files that are there, always in the same order.
+    pub fn companions(&self) -> impl Iterator<Item = PathBuf> {
+        (super::choose::COMPANIONS.into_iter()).filter_map(|name| self.companion(name))
+    }
+
     pub fn tokenizer_json(&self) -> Option<PathBuf> {
         self.companion("tokenizer.json")
             .or_else(|| self.companion("tokenizer/tokenizer.json"))

@@ -165,3 +165,51 @@ fn a_full_disk_is_an_error_that_can_be_resumed() {
     folder.run(&FLAGS, "").exits(0);
     assert_eq!(untimed(&folder.read("out.jsonl")), unbroken);
 }
+
+/// The job of `fixtures/resume`, with a model folder of its own that a test may edit.
+fn stored_job() -> Folder {
+    let folder = Folder::new();
+    for source in ["resume", "qwen3"] {
+        for file in std::fs::read_dir(fixture(source)).unwrap() {
+            let file = file.unwrap();
+            std::fs::copy(file.path(), folder.root().join(file.file_name())).unwrap();
+        }
+    }
+    folder
+}
+
+fn resume_stored(folder: &Folder, output: &str) -> Ended {
+    let job = "run . --no-gpu --batch-jsonl in.jsonl --json-schema @schema.json --resume --output";
+    folder.tenon(&Vec::from_iter(job.split(' ').chain([output])), "")
+}
+
+#[test]
+fn results_written_by_version_0_1_0_are_all_kept() {
+    let folder = stored_job();
+    let stored = folder.read("0.1.0.jsonl");
+    folder.write("in.jsonl", folder.read("in.jsonl") + &input(1));
+    for counts in ["ok=1 failed=0 kept=2", "ok=0 failed=0 kept=3"] {
+        resume_stored(&folder, "0.1.0.jsonl").exits(0).says(counts);
+        assert!(folder.read("0.1.0.jsonl").starts_with(&stored));
+    }
+}
+
+#[test]
+fn an_edited_tokenizer_template_or_referenced_schema_is_refused() {
+    let folder = stored_job();
+    resume_stored(&folder, "out.jsonl").exits(0);
+    let results = folder.read("out.jsonl");
+    for (name, old, new) in [
+        ("word.json", "a-z", "a-y"),
+        ("tokenizer_config.json", "assistant", "helper"),
+        ("tokenizer.json", "<|endoftext|>", "<|finished|>"),
+    ] {
+        let original = folder.read(name);
+        folder.write(name, original.replace(old, new));
+        let ended = resume_stored(&folder, "out.jsonl");
+        ended.exits(4).says("line 1 ").says("`$ref` file");
+        folder.write(name, original);
+    }
+    resume_stored(&folder, "out.jsonl").exits(0).says("kept=2");
+    assert_eq!(folder.read("out.jsonl"), results);
+}

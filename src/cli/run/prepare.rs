@@ -17,7 +17,7 @@ const MAX_DEFAULT_TOKENS: usize = 4096;
 /// A constraint, and the text that shows it to the model.
 #[derive(Clone)]
 pub struct Compiled {
-    constraint: Arc<Constraint>,
+    pub constraint: Arc<Constraint>,
     shown: Option<Arc<str>>,
 }
 
@@ -30,7 +30,7 @@ pub struct Prepared {
 
 pub struct Preparer {
     pub tokenizer: Arc<Tokenizer>,
-    template: Option<ChatTemplate>,
+    pub template: Option<ChatTemplate>,
     /// Lays out prompts on the `laya` path, in place of a template.
     pub questioner: Option<Questioner>,
     /// A run with no constraint needs none.

@@ -1,7 +1,9 @@
 //! A schema as a document: its envelope, its draft, and the files that it refers to.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
@@ -69,6 +71,8 @@ pub struct Document<'a> {
     pub draft: Draft,
     pub registry: Registry<'a>,
     pub base: String,
+    /// What the files that it refers to hold, in the order of their names.
+    pub referenced: Vec<Value>,
 }
 
 impl<'a> Document<'a> {
@@ -76,7 +80,9 @@ impl<'a> Document<'a> {
         let draft = draft_of(root)?;
         let base = format!("{FOLDER}(schema)");
         let id = root.get(draft.id_keyword()).and_then(Value::as_str);
+        let read = Arc::new(Mutex::default());
         let files = Files {
+            read: Arc::clone(&read),
             folder: folder.map(Path::to_owned),
             home: id.and_then(|id| Some(id[..=id.rfind('/')?].to_owned())),
         };
@@ -94,7 +100,9 @@ impl<'a> Document<'a> {
                 }
                 _ => invalid("", error),
             })?;
+        let read = std::mem::take(&mut *read.lock().expect("no holder panics"));
         Ok(Self {
+            referenced: read.into_values().collect(),
             root,
             draft,
             registry,
@@ -155,6 +163,7 @@ struct Files {
     folder: Option<PathBuf>,
     /// The folder of the schema's `$id`, which its relative references start from.
     home: Option<String>,
+    read: Arc<Mutex<BTreeMap<String, Value>>>,
 }
 
 impl Retrieve for Files {
@@ -179,6 +188,9 @@ impl Retrieve for Files {
         }
         let file = std::io::BufReader::new(std::fs::File::open(path)?);
         let text = encoding_rs_io::DecodeReaderBytes::new(file);
-        Ok(serde_json::from_reader(std::io::BufReader::new(text))?)
+        let schema: Value = serde_json::from_reader(std::io::BufReader::new(text))?;
+        let mut read = self.read.lock().expect("no holder panics");
+        read.insert(relative, schema.clone());
+        Ok(schema)
     }
 }

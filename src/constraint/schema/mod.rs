@@ -47,6 +47,7 @@ pub struct Schema {
     validator: jsonschema::Validator,
     pub checks: Option<Arc<Checks>>,
     pub literals: Vec<String>,
+    pub referenced: Vec<Value>,
 }
 
 impl Schema {
@@ -89,6 +90,7 @@ impl Schema {
             validator,
             checks,
             literals,
+            referenced: document.referenced,
         };
         Ok((schema, rules, needs))
     }

@@ -11,11 +11,11 @@ use std::thread;
 use rayon::prelude::*;
 
 use super::line::Reader;
-use super::results::{self, Records};
+use super::results::{self, Record, Records};
 use crate::cli::input::{self, Line};
 use crate::cli::run::flags::Shard;
 use crate::engine::{Job, Outcome};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::report::LineReport;
 
 /// The most lines between the oldest unwritten one and the newest prepared one.
@@ -45,6 +45,7 @@ pub struct Todo {
     lines: Box<dyn Iterator<Item = Result<Line>> + Send>,
     kept: Option<Records>,
     reader: Arc<Reader>,
+    is_verified: bool,
 }
 
 impl Todo {
@@ -61,7 +62,16 @@ impl Todo {
             lines: Box::new(lines.map(|(_, line)| line)),
             kept: resumed.map(results::kept).transpose()?,
             reader: reader.clone(),
+            is_verified: false,
         })
+    }
+
+    /// For a second pass over the same files: the kept lines are not parsed and hashed again.
+    pub fn verified(self) -> Self {
+        Self {
+            is_verified: true,
+            ..self
+        }
     }
 
     fn advance(&mut self) -> Result<Option<Line>> {
@@ -75,11 +85,26 @@ impl Todo {
                 return Ok(line);
             };
             let line = line.filter(|line| line.number == record.line);
-            let fields = line.and_then(|line| line.into_object().ok());
-            if fields.is_none_or(|fields| self.reader.keys.of(&fields) != record.key) {
-                return Err(mismatch(record.line));
+            if !self.is_verified {
+                self.verify(&record, line)?;
             }
         }
+    }
+
+    fn verify(&self, record: &Record, line: Option<Line>) -> Result<()> {
+        let fields = line.and_then(|line| line.into_object().ok());
+        let cause = if fields.is_none_or(|fields| self.reader.keys.of(&fields) != record.key) {
+            "input line, model, constraint, sampling or shard"
+        } else if (record.files_key.as_ref()).is_some_and(|key| *key != self.reader.files_key) {
+            "tokenizer, chat template, model settings file or `$ref` file"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::InvalidInput.because(format!(
+            "cannot resume: the kept result of line {} was made from another {cause}; restore \
+             them, delete that result, or name another --output",
+            record.line
+        )))
     }
 
     /// The next lines, waiting for each.
@@ -94,13 +119,6 @@ impl Iterator for Todo {
     fn next(&mut self) -> Option<Self::Item> {
         self.advance().transpose()
     }
-}
-
-fn mismatch(line: u64) -> Error {
-    ErrorKind::InvalidInput.because(format!(
-        "cannot resume: the kept result of line {line} was made from another input line, model, \
-         constraint, sampling or shard; restore them, delete that result, or name another --output"
-    ))
 }
 
 /// Ends early at an error.

@@ -1,6 +1,6 @@
-//! The `key` of a result: a hash of all that decides it, and of nothing that only limits or places it.
+//! The `key` and `files_key` of a result: hashes of all that decides it, and of nothing that only limits or places it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
@@ -11,6 +11,8 @@ use sha2::{Digest, Sha256};
 use crate::cli::run::request::Wrapping;
 use crate::cli::run::session::Session;
 use crate::constraint::Spec;
+use crate::source::ModelFiles;
+use crate::text::ChatTemplate;
 
 /// Reading all of a model would take seconds, and training changes nearly all of its bytes.
 const SAMPLES_PER_FILE: u64 = 256;
@@ -72,11 +74,23 @@ impl Keys {
         fields.sort_unstable_by_key(|(name, _)| *name);
         let line = serde_json::to_vec(&fields).expect("JSON values can be written");
         let hash = self.run.clone().chain_update(line).finalize();
-        hash[..16]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        hex::encode(&hash[..16])
     }
+}
+
+/// A hash of the files that a run reads without naming them, the same for all its lines.
+pub fn files_key(
+    model: &ModelFiles,
+    template: Option<&ChatTemplate>,
+    referenced: &[Value],
+) -> anyhow::Result<String> {
+    // The template may lie in a weight file, between the samples.
+    let texts = json!([template.map(ChatTemplate::source), referenced]);
+    let mut hash = Sha256::new_with_prefix(texts.to_string());
+    for path in model.companions() {
+        hash.update(fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?);
+    }
+    Ok(hex::encode(&hash.finalize()[..8]))
 }
 
 fn sample(path: &Path, hash: &mut Sha256) -> io::Result<()> {

@@ -28,6 +28,7 @@ type Fields = Map<String, Value>;
 pub struct Reader {
     pub preparer: Preparer,
     pub keys: Keys,
+    pub files_key: String,
     pub template: Option<Template>,
     pub keep: Vec<String>,
     pub defaults: TaskSettings,
@@ -40,6 +41,7 @@ impl Reader {
     pub fn read(&self, line: Line) -> (LineReport, Option<Prepared>) {
         let mut report = LineReport {
             line: line.number,
+            files_key: self.files_key.clone(),
             ..LineReport::default()
         };
         let prepared = line.into_object().and_then(|fields| {

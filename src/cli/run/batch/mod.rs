@@ -58,8 +58,11 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
 
     let preparer = session.preparer()?;
     let constraint = request.spec.as_ref().map(|spec| preparer.compile(spec));
+    let constraint = constraint.transpose()?;
+    let referenced = (constraint.as_ref()).map_or(&[][..], |it| it.constraint.referenced());
     let reader = Arc::new(Reader {
-        constraint: constraint.transpose()?,
+        files_key: key::files_key(&session.files, preparer.template.as_ref(), referenced)?,
+        constraint,
         preparer,
         keys: Keys::new(&session, source.as_deref(), &flags.keep)?,
         template,
@@ -83,7 +86,8 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     // Counting also finds a kept result that does not match, before anything is changed.
     let count = || todo()?.try_fold(0, |count, line| line.map(|_| count + 1));
     let total = (!live).then(count).transpose()?;
-    let feed = feed::start(todo()?, live, workers);
+    let todo = if live { todo()? } else { todo()?.verified() };
+    let feed = feed::start(todo, live, workers);
     let tokenizer = &reader.preparer.tokenizer;
     let mut engine = session.engine(opening, &reader.preparer)?;
     let mut tracer = Tracer::new(&request, tokenizer, engine.traits())?;

@@ -19,6 +19,8 @@ use crate::report::Status;
 pub struct Record {
     pub line: u64,
     pub key: String,
+    /// Version 0.1.0 wrote none.
+    pub files_key: Option<String>,
     status: Status,
     #[serde(skip)]
     bytes: Vec<u8>,
