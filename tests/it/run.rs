@@ -306,11 +306,26 @@ fn traces_and_profiles_are_measured_and_change_no_result() {
     let trace: Value = serde_json::from_str(&folder.read("t.json")).unwrap();
     let slices = trace["traceEvents"].as_array().unwrap();
     assert!(slices.len() > steps.len());
-    assert!(
-        slices
-            .iter()
-            .all(|slice| slice["ph"] == "X" && slice["dur"].is_number())
-    );
+    assert!(folder.read("t.json").starts_with(r#"{"traceEvents":["#));
+    assert_eq!(trace["inference"]["tokens"], tokens);
+    let (mut step_end, mut reached) = (0, 0);
+    for slice in slices {
+        let start = slice["ts"].as_u64().unwrap();
+        let end = start + slice["dur"].as_u64().unwrap();
+        assert_eq!(slice["ph"], "X");
+        if slice["name"] == "step" {
+            assert!(start >= step_end, "{slice}");
+            (step_end, reached) = (end, start);
+        } else {
+            assert!(start >= reached && end <= step_end, "{slice}");
+            reached = end;
+        }
+    }
+
+    traced(&["--trace-payload", "--trace-output", "t.json"]);
+    let trace: Value = serde_json::from_str(&folder.read("t.json")).unwrap();
+    assert!(trace["events"][1]["operations"][0]["ms"].is_number());
+    assert!(trace["events"][1]["ms"].is_number());
 }
 
 #[test]

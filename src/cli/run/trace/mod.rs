@@ -1,20 +1,19 @@
 //! `--trace` and `--profile`. Steps are written as they come, so a long batch takes no memory here.
 
+mod file;
+
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use self::file::{Operation, Slice, StepEvent, TraceFile};
 use super::flags::TraceLevel;
 use super::profile::Table;
 use super::request::Request;
-use crate::backend::{OpTiming, Traits};
+use crate::backend::Traits;
 use crate::cli::console;
 use crate::engine::{Job, StepTrace};
 use crate::text::Tokenizer;
@@ -24,6 +23,8 @@ pub struct Tracer {
     tokenizer: Arc<Tokenizer>,
     started: Instant,
     steps: usize,
+    /// The file's fields besides its events.
+    summary: Value,
     file: Option<TraceFile>,
     layers: Table<Option<usize>>,
     /// Small steps are bound by memory and large ones by arithmetic, so they are summed apart.
@@ -39,18 +40,15 @@ impl Tracer {
     ) -> anyhow::Result<Self> {
         let (now, chrome) = (jiff::Timestamp::now(), request.trace == TraceLevel::Chrome);
         let default = chrome.then(|| format!("trace-{}.json", now.as_second()).into());
-        let opening = format!(
-            r#"{{"version":1,"timestamp":"{now}","model":{},"{}":["#,
-            json!(request.model.name),
-            if chrome { "traceEvents" } else { "events" }
-        );
+        let events = if chrome { "traceEvents" } else { "events" };
         let path = request.trace_output.clone().or(default);
         Ok(Self {
             level: request.trace,
             tokenizer: tokenizer.clone(),
             started: Instant::now(),
             steps: 0,
-            file: (path.map(|path| TraceFile::create(path, &opening))).transpose()?,
+            summary: json!({"version": 1, "timestamp": now.to_string(), "model": request.model.name}),
+            file: (path.map(|path| TraceFile::create(path, events))).transpose()?,
             layers: Table::new(),
             profile: request.profile.then(|| [Table::new(), Table::new()]),
             small_step_tokens: traits.free_tokens,
@@ -117,7 +115,7 @@ impl Tracer {
         ));
     }
 
-    fn step_event(&self, step: &StepTrace) -> Value {
+    fn step_event(&self, step: &StepTrace) -> StepEvent {
         let chosen = step.chosen.iter().map(
             |(job, tokens)| json!({"job": job, "tokens": tokens, "pieces": self.pieces(tokens)}),
         );
@@ -139,35 +137,37 @@ impl Tracer {
             }
             event["layer_ms"] = layers.into_values().map(milliseconds).collect();
         }
-        if self.level == TraceLevel::Payload {
-            event["operations"] = step.operations.iter().map(operation_fields).collect();
+        let operations = step.operations.iter().map(Operation::of);
+        StepEvent {
+            fields: event,
+            operations: (self.level == TraceLevel::Payload).then(|| operations.collect()),
         }
-        event
     }
 
     /// A back end measures how long each operation took, not when it began, so they are laid end
     /// to end from the start of their step.
     fn write_chrome_events(&mut self, step: &StepTrace) -> anyhow::Result<()> {
-        let slice = |name: &str, start: Duration, length: Duration, args: Value| {
-            let (start, length) = (milliseconds(start) * 1e3, milliseconds(length) * 1e3);
-            json!({"name": name, "ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": length, "args": args})
-        };
-        let mut start = self.started.elapsed().saturating_sub(step.elapsed);
-        self.write(slice("step", start, step.elapsed, self.step_event(step)))?;
+        let step_end = self.started.elapsed();
+        let mut start = step_end.saturating_sub(step.elapsed);
+        self.write(Slice::new("step", start..step_end, self.step_event(step)))?;
         for operation in &step.operations {
-            let fields = operation_fields(operation);
-            self.write(slice(operation.name, start, operation.elapsed, fields))?;
-            start += operation.elapsed;
+            let end = step_end.min(start + operation.elapsed);
+            self.write(Slice::new(
+                operation.name,
+                start..end,
+                Operation::of(operation),
+            ))?;
+            start = end;
         }
         Ok(())
     }
 
-    fn write(&mut self, event: Value) -> anyhow::Result<()> {
+    fn write(&mut self, event: impl Serialize) -> anyhow::Result<()> {
         self.file.as_mut().map_or(Ok(()), |file| file.add(&event))
     }
 
     /// Prints the tables, and closes the file with the run's report.
-    pub fn finish(self, report: &impl Serialize) -> anyhow::Result<()> {
+    pub fn finish(mut self, report: &impl Serialize) -> anyhow::Result<()> {
         if matches!(self.level, TraceLevel::Layer | TraceLevel::Payload) {
             let label = |layer: &Option<usize>| match layer {
                 Some(layer) => format!("layer {layer}"),
@@ -179,56 +179,11 @@ impl Tracer {
             let title = format!("steps of {size} {} tokens", self.small_step_tokens);
             (table.render(&title, |name| name.to_string()).into_iter()).for_each(console::alert);
         }
-        self.file.map_or(Ok(()), |file| file.close(&json!(report)))
+        self.summary["inference"] = json!(report);
+        self.file.map_or(Ok(()), |file| file.close(&self.summary))
     }
 }
 
 fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
-}
-
-fn operation_fields(operation: &OpTiming) -> Value {
-    json!({
-        "name": operation.name,
-        "layer": operation.layer,
-        "ms": milliseconds(operation.elapsed),
-        "bytes": operation.bytes,
-        "multiply_adds": operation.multiply_adds,
-    })
-}
-
-/// A JSON object whose array of events is still open.
-struct TraceFile {
-    path: PathBuf,
-    writer: BufWriter<File>,
-    separator: &'static str,
-}
-
-impl TraceFile {
-    fn create(path: PathBuf, opening: &str) -> anyhow::Result<Self> {
-        let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()));
-        let mut file = Self {
-            writer: BufWriter::new(file?),
-            path,
-            separator: "",
-        };
-        file.with(|writer| writer.write_all(opening.as_bytes()))?;
-        Ok(file)
-    }
-
-    fn with(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-        write(&mut self.writer).with_context(|| format!("cannot write {}", self.path.display()))
-    }
-
-    fn add(&mut self, event: &Value) -> anyhow::Result<()> {
-        let separator = std::mem::replace(&mut self.separator, ",");
-        self.with(|writer| write!(writer, "{separator}\n{event}"))
-    }
-
-    fn close(mut self, report: &Value) -> anyhow::Result<()> {
-        self.with(|writer| writeln!(writer, "\n],\"inference\":{report}}}"))?;
-        self.with(|writer| writer.flush())?;
-        console::notice(format_args!("wrote the trace to {}", self.path.display()));
-        Ok(())
-    }
 }
