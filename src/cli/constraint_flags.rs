@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::input;
+use super::{console, input};
 use crate::constraint::Spec;
 use crate::error::{Error, RefusalKind, Result};
 
@@ -39,7 +39,12 @@ impl ConstraintFlags {
         } else if let Some(grammar) = &self.grammar {
             Some(Spec::Grammar(source(grammar)?))
         } else if let Some(regex) = &self.regex {
-            Some(Spec::Regex(source(regex)?.trim_start_matches('\n').into()))
+            let text = source(regex)?;
+            if regex.starts_with('@') && text.trim().is_empty() {
+                let reason = format!("{} is empty; expected a regex", &regex[1..]);
+                return Err(RefusalKind::SchemaInvalid.because(reason).into());
+            }
+            Some(Spec::Regex(text.trim_start_matches('\n').into()))
         } else if self.choice.is_empty() {
             None
         } else {
@@ -56,6 +61,7 @@ impl ConstraintFlags {
                 options.extend(lines.map(str::to_owned));
             } else if self.choice.len() == 1 {
                 options.push(source(value)?);
+                console::notice("note: there is only one option; repeat --choice for each");
             } else {
                 // Among several options, the name of a file is an answer like any other.
                 options.push(value.clone());

@@ -1,12 +1,13 @@
 //! Files, stdin and `@path` values as text. The path `-` is stdin.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
+use super::console;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most bytes in a whole text, or in one line of a batch.
@@ -16,10 +17,18 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// On a terminal, says what the silence is for.
+pub fn stdin() -> io::Stdin {
+    if io::stdin().is_terminal() {
+        console::notice("reading stdin; end it with Ctrl-D");
+    }
+    io::stdin()
+}
+
 /// UTF-8 bytes with no byte-order mark. Bytes that are not UTF-8 pass, for the reader to refuse.
 fn open(path: &Path) -> Result<impl BufRead + Send + use<>> {
     let bytes: Box<dyn Read + Send> = if is_stdin(path) {
-        Box::new(io::stdin())
+        Box::new(stdin())
     } else {
         Box::new(File::open(path).map_err(|error| unreadable(path, error))?)
     };
@@ -48,10 +57,13 @@ fn into_text(bytes: Vec<u8>, what: &str) -> Result<String> {
         let limit = MAX_TEXT_BYTES >> 20;
         return Err(invalid(&format!("is past the limit of {limit} MiB")));
     }
+    if bytes.contains(&0) {
+        return Err(invalid(
+            "is not UTF-8 text: it holds a NUL byte; remove that, or save it with the UTF-8 encoding",
+        ));
+    }
     String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| invalid("is not UTF-8 text; save it with the UTF-8 encoding"))
+        .map_err(|_| invalid("is not UTF-8 text; save it with the UTF-8 encoding"))
 }
 
 /// A whole file with `\n` line ends, up to the end of its last line that is not blank.
@@ -69,15 +81,18 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
+/// Whether `text` looks like a path, and there is such a file.
+pub fn names_file(text: &str) -> bool {
+    text.contains(['.', '/']) && Path::new(text).is_file()
+}
+
 /// A flag's value: the text of the file for `@path`, else the value itself.
 pub fn inline_or_file(value: &str) -> Result<String> {
     match value.strip_prefix('@') {
         Some(path) => read_text(Path::new(path)),
-        None if value.contains(['.', '/']) && Path::new(value).is_file() => {
-            Err(ErrorKind::InvalidInput.because(format!(
-                "{value} is the name of a file; write @{value} to read it"
-            )))
-        }
+        None if names_file(value) => Err(ErrorKind::InvalidInput.because(format!(
+            "{value} is the name of a file; write @{value} to read it"
+        ))),
         None => Ok(value.to_owned()),
     }
 }
@@ -104,8 +119,10 @@ impl Line {
             Err(_) if text.contains("}\r{") => {
                 "found lines that end in CR; save it with LF".to_owned()
             }
-            Ok(_) => "found another JSON value".to_owned(),
-            Err(error) => error.to_string().replace(" line 1 column", " column"),
+            Err(error) if text.trim_start().starts_with('{') => {
+                error.to_string().replace(" line 1 column", " column")
+            }
+            _ => format!("found `{text:.40}`"),
         };
         Err(ErrorKind::InvalidInput.because(format!("expected one JSON object a line: {fault}")))
     }

@@ -18,7 +18,8 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
-  tenon run HuggingFaceTB/SmolLM2-360M-Instruct \"Ada, 36, lives in Turin.\" --json-schema @person.json
+  tenon run HuggingFaceTB/SmolLM2-360M-Instruct \"Ada, 36, lives in Turin.\" \\
+    --json-schema @person.json
   tenon run model.gguf \"Is this spam? You won!\" --choice yes --choice no
   tenon run model.gguf --batch-jsonl in.jsonl --json-schema @schema.json --output out.jsonl";
 
@@ -41,7 +42,6 @@ enum Command {
     Check(check::Args),
     /// Describe a model: architecture, sizes, weight types, end tokens, template
     Inspect(inspect::Args),
-
     /// Turn the text on stdin into a JSON array of token ids
     Tokenize(tokenize::Args),
     /// Turn the JSON array of token ids on stdin into text

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::console;
 use super::load::ModelFlags;
+use super::{console, input};
 use crate::error::ErrorKind;
 use crate::text::Tokenizer;
 
@@ -54,7 +54,7 @@ pub fn run_reverse(args: Args) -> anyhow::Result<ExitCode> {
 
 fn read_stdin() -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    io::stdin()
+    input::stdin()
         .take(MAX_INPUT_BYTES + 1)
         .read_to_end(&mut bytes)
         .context("cannot read stdin")?;

@@ -74,6 +74,12 @@ fn a_bad_line_fails_alone() {
     let bad = [
         ("{broken".to_owned(), "one JSON object a line"),
         (json!([{"prompt": "a"}]).to_string(), "JSON array"),
+        ("id,note".to_owned(), "found `id,note`"),
+        (json!({"prompt": "a", "seed": 1.5}).to_string(), "whole"),
+        (
+            json!({"messages": [{"role": "User", "content": "a"}]}).to_string(),
+            "turn 1: unknown variant `User`",
+        ),
         (json!({"text": "a"}).to_string(), "--template"),
         (json!({"prompt": 5}).to_string(), "must be a string"),
         (json!({"prompt": ""}).to_string(), "empty"),
@@ -154,6 +160,23 @@ fn an_unused_field_gets_one_notice() {
     let input = jsonl(&vec![json!({"prompt": "a", "max_token": 9}); 2]);
     let notices = batch(&input, &["--regex", LETTERS]).exits(0).stderr;
     assert_eq!(notices.matches("\"max_token\"").count(), 1);
+}
+
+#[test]
+fn a_kept_field_that_is_missing_gets_one_notice() {
+    let input = jsonl(&vec![json!({"prompt": "a"}); 2]);
+    let notices = batch(&input, &["-n=1", "--keep=Id"]).exits(0).stderr;
+    assert_eq!(notices.matches("\"Id\" is missing").count(), 1);
+}
+
+#[test]
+fn a_whole_number_may_be_written_with_a_point() {
+    let lines = [
+        json!({"prompt": "a", "max_tokens": 4, "seed": 7}),
+        json!({"prompt": "a", "max_tokens": 4.0, "seed": 7.0}),
+    ];
+    let rows = batch(&jsonl(&lines), &["--temperature=2"]).exits(0).lines();
+    assert_eq!(rows[0]["tokens"], rows[1]["tokens"]);
 }
 
 #[test]

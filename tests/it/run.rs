@@ -56,8 +56,17 @@ fn bad_input_gets_its_exit_code_kind_and_cause() {
     let folder = Folder::new();
     folder.write("schema.json", SCHEMA);
     folder.write("latin1.txt", b"caf\xe9");
+    folder.write("nul.txt", "Hi\0");
+    folder.write("empty.txt", "\n");
     let long = "x".repeat(5000);
-    let cases: [(&[&str], _, _, _); 9] = [
+    let cases: [(&[&str], _, _, _); 11] = [
+        (&["-i", "nul.txt"], 4, "invalid_input", "NUL"),
+        (
+            &["Hi", "--regex", "@empty.txt"],
+            15,
+            "constraint_refused",
+            "empty.txt is empty",
+        ),
         (&[" "], 4, "invalid_input", "empty"),
         (&[&long], 4, "context_exceeded", "holds 4096"),
         (&[&long, "--dry-run"], 4, "context_exceeded", "holds 4096"),
@@ -88,6 +97,20 @@ fn bad_input_gets_its_exit_code_kind_and_cause() {
     folder.write("cut.gguf", &std::fs::read(MODEL).unwrap()[..100_000]);
     folder.tenon(&["run", "cut.gguf", "Hi"], "").exits(4);
     folder.tenon(&["run", "absent.gguf", "Hi"], "").exits(3);
+}
+
+#[test]
+fn common_slips_are_named() {
+    let folder = Folder::new();
+    folder.write("prompt.txt", "Hi");
+    folder
+        .run(&["@prompt.txt", "-n=1"], "")
+        .says("-i prompt.txt");
+    run(&["Hi", "--choice", "yes,no"]).says("repeat --choice");
+    run(&["Hi", "--temperature", "-1"])
+        .exits(2)
+        .says("0 or more");
+    tenon(&["run", "Who is Ada"]).exits(3).says("Who is Ada");
 }
 
 #[test]

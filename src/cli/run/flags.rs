@@ -16,7 +16,7 @@ Examples:
   tenon run model.gguf --batch-jsonl in.jsonl --json-schema @schema.json --output out.jsonl --resume";
 
 #[derive(clap::Args)]
-#[command(before_help = EXAMPLES)]
+#[command(before_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Args {
     #[command(flatten)]
     pub model: ModelFlags,
@@ -74,6 +74,12 @@ pub struct PromptFlags {
     /// The most tokens of thought
     #[arg(long, value_name = "N")]
     pub thinking_budget: Option<usize>,
+}
+
+impl PromptFlags {
+    pub fn is_absent(&self) -> bool {
+        self.text.is_none() && self.prompt.is_none() && self.input.is_none()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -33,8 +33,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     report.backend.requested = session::requested(args.device.wish()?);
     let result = Request::new(args).and_then(|request| {
+        let plan = || Session::plan(&request, args.output.dry_run);
+        // A mistyped or forgotten model is found before stdin is waited for.
+        let early = args.prompt.is_absent().then(plan).transpose()?;
         let prompt = read_prompt(&args.prompt, args.output.dry_run)?;
-        let session = Session::plan(&request, args.output.dry_run)?;
+        let session = early.map_or_else(plan, Ok)?;
         match prompt {
             Some(prompt) if !args.output.dry_run => generate(args, &session, prompt, &mut report),
             prompt => dry_run(&session, prompt, format),
@@ -54,16 +57,19 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// `None` only in a dry run, which needs no prompt.
 fn read_prompt(flags: &PromptFlags, dry_run: bool) -> Result<Option<String>> {
     let typed = flags.prompt.as_ref().or(flags.text.as_ref());
-    let file = match flags.input.as_deref() {
-        None if typed.is_none() && dry_run => return Ok(None),
-        None if typed.is_none() => Some(Path::new("-")),
-        file => file,
+    let file = match flags.is_absent() {
+        true if dry_run => return Ok(None),
+        true => Some(Path::new("-")),
+        false => flags.input.as_deref(),
     };
-    let reads_stdin = file.is_some_and(input::is_stdin);
-    if reads_stdin && io::stdin().is_terminal() {
-        console::notice("reading the prompt from stdin; end it with Ctrl-D");
-    } else if !reads_stdin && stdin_is_pipe() {
+    if !file.is_some_and(input::is_stdin) && stdin_is_pipe() {
         console::notice("note: stdin is not read beside a prompt; add `-i -` to append it");
+    }
+    let name = typed.map(|text| text.trim_start_matches('@'));
+    if let Some(name) = name.filter(|name| input::names_file(name)) {
+        console::notice(format_args!(
+            "note: the prompt is the name of a file, not its text; `-i {name}` reads it"
+        ));
     }
     let read = file.map(input::read_text).transpose()?;
     let parts = typed.into_iter().chain(&read).map(String::as_str);

@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::report::LineReport;
 use crate::text::{Message, Role};
 
-const MAX_UNUSED_NOTICES: usize = 16;
+const MAX_FIELD_NOTICES: usize = 16;
 
 type Fields = Map<String, Value>;
 
@@ -33,7 +33,7 @@ pub struct Reader {
     pub keep: Vec<String>,
     pub defaults: TaskSettings,
     pub constraint: Option<Compiled>,
-    pub unused_fields: Mutex<HashSet<String>>,
+    pub noticed_fields: Mutex<HashSet<String>>,
 }
 
 impl Reader {
@@ -47,7 +47,12 @@ impl Reader {
         let prepared = line.into_object().and_then(|fields| {
             report.key = self.keys.of(&fields);
             report.task_id = fields.get("task_id").cloned();
-            let kept = |name: &String| (name.clone(), fields.get(name).cloned().into());
+            let kept = |name: &String| {
+                if !fields.contains_key(name) {
+                    self.notice_once(report.line, name, "is missing, so --keep gives null");
+                }
+                (name.clone(), fields.get(name).cloned().into())
+            };
             let input: Fields = self.keep.iter().map(kept).collect();
             report.input = (!input.is_empty()).then(|| input.into());
             self.prepare(report.line, fields)
@@ -83,15 +88,18 @@ impl Reader {
     /// Lines often carry other data, but a misspelt setting must not pass in silence.
     fn notice_unused(&self, number: u64, fields: Fields) {
         for (name, _) in fields {
-            if name == "task_id" || self.keep.contains(&name) {
-                continue;
+            if name != "task_id" && !self.keep.contains(&name) {
+                self.notice_once(number, &name, "is not a setting, and is not used");
             }
-            let mut seen = self.unused_fields.lock().expect("no holder panics");
-            if seen.len() < MAX_UNUSED_NOTICES && seen.insert(name.clone()) {
-                console::notice(format_args!(
-                    "note: line {number}: the field {name:?} is not a setting, and is not used"
-                ));
-            }
+        }
+    }
+
+    fn notice_once(&self, number: u64, field: &str, fault: &str) {
+        let mut seen = self.noticed_fields.lock().expect("no holder panics");
+        if seen.len() < MAX_FIELD_NOTICES && seen.insert(field.to_owned()) {
+            console::notice(format_args!(
+                "note: line {number}: the field {field:?} {fault}"
+            ));
         }
     }
 }
@@ -112,9 +120,32 @@ fn take<T: DeserializeOwned>(fields: &mut Fields, name: &str, expected: &str) ->
     parsed.transpose()
 }
 
+/// As `take`. A column of whole numbers with gaps in it is exported as `4.0`.
+fn take_whole<T: DeserializeOwned>(
+    fields: &mut Fields,
+    name: &str,
+    least: u8,
+) -> Result<Option<T>> {
+    if let Some(Value::Number(number)) = fields.get_mut(name)
+        && let Some(Ok(whole)) = number.as_str().strip_suffix(".0").map(str::parse)
+    {
+        *number = whole;
+    }
+    take(fields, name, &format!("a whole number of {least} or more"))
+}
+
 fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
-    let turns = "a list of {\"role\": \"system\", \"user\" or \"assistant\", \"content\": TEXT}";
-    let messages: Option<Vec<Message>> = take(fields, "messages", turns)?;
+    let expected = "a list of {\"role\": ROLE, \"content\": TEXT}";
+    let read = |(turn, number): (Value, usize)| {
+        Message::deserialize(turn).map_err(|fault| {
+            invalid(format!(
+                "`messages` must be {expected}; turn {number}: {fault}"
+            ))
+        })
+    };
+    let turns: Option<Vec<Value>> = take(fields, "messages", expected)?;
+    let messages = turns.map(|turns| turns.into_iter().zip(1..).map(read).collect());
+    let messages: Option<Vec<Message>> = messages.transpose()?;
     let has_system = fields.get("system").is_some_and(|system| !system.is_null());
     match (take::<String>(fields, "prompt", "a string")?, messages) {
         (Some(prompt), None) => Ok(vec![Message::new(Role::User, prompt)]),
@@ -141,9 +172,9 @@ enum Stop {
 fn take_settings(fields: &mut Fields, defaults: &TaskSettings) -> Result<TaskSettings> {
     let mut task = defaults.clone();
     task.system = take(fields, "system", "a string")?.or(task.system);
-    let max_tokens = take(fields, "max_tokens", "a whole number of 1 or more")?;
+    let max_tokens = take_whole(fields, "max_tokens", 1)?;
     task.max_tokens = max_tokens.map(NonZeroUsize::get).or(task.max_tokens);
-    let seed = take(fields, "seed", "a whole number of 0 or more")?;
+    let seed = take_whole(fields, "seed", 0)?;
     task.sampling.seed = seed.unwrap_or(task.sampling.seed);
     if let Some(number) = take::<serde_json::Number>(fields, "temperature", "a number")? {
         task.sampling.temperature = not_negative(number.as_str())

@@ -68,7 +68,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
         template,
         keep: flags.keep.clone(),
         defaults: request.task.clone(),
-        unused_fields: Default::default(),
+        noticed_fields: Default::default(),
     });
     let workers = feed::workers(request.device.threads())?;
     let output = flags.output.as_deref();
