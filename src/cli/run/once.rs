@@ -8,7 +8,7 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{Args, PromptFlags};
+use super::flags::{Args, PromptFlags, TraceLevel};
 use super::prepare::{self, Prepared, Preparer};
 use super::request::{Format, Request};
 use super::session::{self, Session};
@@ -161,7 +161,12 @@ fn generate(
 
     let format = Format::of(args);
     let shows_text = format == Format::Text && !args.diagnosis.benchmark;
-    let live_text = shows_text && (request.spec.is_none() || io::stdout().is_terminal());
+    let live_text = shows_text
+        && match io::stdout().is_terminal() {
+            // The rows of a trace would run through the text.
+            true => request.trace == TraceLevel::None,
+            false => request.spec.is_none(),
+        };
     job.stream = live_text || format == Format::Stream;
     let mut tracer = Tracer::new(request, &preparer.tokenizer, engine.traits())?;
     tracer.prompt(&job)?;
