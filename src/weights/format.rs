@@ -22,51 +22,6 @@ pub enum Format {
     },
 }
 
-impl BlockFormat {
-    pub const ALL: [Self; 13] = [
-        Self::Q4_0,
-        Self::Q4_1,
-        Self::Q5_0,
-        Self::Q5_1,
-        Self::Q8_0,
-        Self::Q2K,
-        Self::Q3K,
-        Self::Q4K,
-        Self::Q5K,
-        Self::Q6K,
-        Self::Iq4Nl,
-        Self::Iq4Xs,
-        Self::Mxfp4,
-    ];
-
-    /// As llama.cpp spells it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Q4_0 => "Q4_0",
-            Self::Q4_1 => "Q4_1",
-            Self::Q5_0 => "Q5_0",
-            Self::Q5_1 => "Q5_1",
-            Self::Q8_0 => "Q8_0",
-            Self::Q2K => "Q2_K",
-            Self::Q3K => "Q3_K",
-            Self::Q4K => "Q4_K",
-            Self::Q5K => "Q5_K",
-            Self::Q6K => "Q6_K",
-            Self::Iq4Nl => "IQ4_NL",
-            Self::Iq4Xs => "IQ4_XS",
-            Self::Mxfp4 => "MXFP4",
-        }
-    }
-
-    /// Weights that share one scale and offset.
-    pub const fn group(self) -> usize {
-        match self {
-            Self::Q2K | Self::Q3K | Self::Q6K => 16,
-            _ => 32,
-        }
-    }
-}
-
 impl Format {
     /// Every float and block type, and every packing at each of its bit widths. All of them fit a
     /// matrix whose rows are a multiple of 8 and whose columns are a multiple of 256.

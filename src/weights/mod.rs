@@ -1,6 +1,7 @@
 //! The `Weight` enum and a reader per container. Format quirks end here.
 
 mod architecture;
+mod block_format;
 mod bytes;
 mod catalog;
 mod checkpoint;
@@ -18,6 +19,7 @@ mod unpack;
 mod weight;
 
 pub use architecture::Architecture;
+pub use block_format::BlockFormat;
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};
 pub use checkpoint::{Checkpoint, Description};
@@ -30,4 +32,4 @@ pub use header::{
 pub use laya::{EncoderSettings, HeadSettings, LayaCheckpoint};
 pub use part::{Name, Part, Tensors};
 pub use unpack::{IQ4_VALUES, MXFP4_VALUES, Unpacked};
-pub use weight::{Block, BlockFormat, Decomposed, Dense, FloatType, Packing, Weight};
+pub use weight::{Block, Decomposed, Dense, FloatType, Packing, Weight};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Bytes, Format, WeightError};
+use super::{BlockFormat, Bytes, Format, WeightError};
 
 #[derive(Clone, Debug)]
 pub enum Weight {
@@ -25,23 +25,6 @@ pub struct Dense {
     pub rows: usize,
     pub columns: usize,
     pub data: Bytes,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlockFormat {
-    Q4_0,
-    Q4_1,
-    Q5_0,
-    Q5_1,
-    Q8_0,
-    Q2K,
-    Q3K,
-    Q4K,
-    Q5K,
-    Q6K,
-    Iq4Nl,
-    Iq4Xs,
-    Mxfp4,
 }
 
 /// Row-major GGUF blocks; `columns` is a whole number of blocks.
@@ -90,34 +73,6 @@ impl FloatType {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::Bf16 => 2,
-        }
-    }
-}
-
-impl BlockFormat {
-    /// Weights in one block.
-    pub const fn weights(self) -> usize {
-        match self {
-            Self::Q2K | Self::Q3K | Self::Q4K | Self::Q5K | Self::Q6K | Self::Iq4Xs => 256,
-            _ => 32,
-        }
-    }
-
-    /// Size of one block.
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::Q4_0 | Self::Iq4Nl => 18,
-            Self::Q4_1 => 20,
-            Self::Q5_0 => 22,
-            Self::Q5_1 => 24,
-            Self::Q8_0 => 34,
-            Self::Q2K => 84,
-            Self::Q3K => 110,
-            Self::Q4K => 144,
-            Self::Q5K => 176,
-            Self::Q6K => 210,
-            Self::Iq4Xs => 136,
-            Self::Mxfp4 => 17,
         }
     }
 }

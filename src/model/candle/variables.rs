@@ -18,7 +18,7 @@ pub fn block_type(format: BlockFormat) -> Option<GgmlDType> {
         BlockFormat::Q4K => GgmlDType::Q4K,
         BlockFormat::Q5K => GgmlDType::Q5K,
         BlockFormat::Q6K => GgmlDType::Q6K,
-        BlockFormat::Iq4Nl | BlockFormat::Iq4Xs | BlockFormat::Mxfp4 => return None,
+        _ => return None,
     })
 }
 

@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::Unpacked;
-use crate::weights::{Block, BlockFormat};
+use crate::weights::Block;
 
 /// What each 4-bit code of IQ4_NL and IQ4_XS stands for.
 pub const IQ4_VALUES: [i8; 16] = [
@@ -14,21 +14,7 @@ pub const IQ4_VALUES: [i8; 16] = [
 pub const MXFP4_VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 pub fn unpack_row(weight: &Block, row: usize, output: &mut Unpacked) {
-    let unpack = match weight.format {
-        BlockFormat::Q4_0 => q4_0,
-        BlockFormat::Q4_1 => q4_1,
-        BlockFormat::Q5_0 => q5_0,
-        BlockFormat::Q5_1 => q5_1,
-        BlockFormat::Q8_0 => q8_0,
-        BlockFormat::Q2K => q2_k,
-        BlockFormat::Q3K => q3_k,
-        BlockFormat::Q4K => q4_k,
-        BlockFormat::Q5K => q5_k,
-        BlockFormat::Q6K => q6_k,
-        BlockFormat::Iq4Nl => iq4_nl,
-        BlockFormat::Iq4Xs => iq4_xs,
-        BlockFormat::Mxfp4 => mxfp4,
-    };
+    let unpack = weight.format.unpacker();
     output.restart(weight.format.group());
     let bytes = &weight.data[row * weight.row_bytes()..][..weight.row_bytes()];
     for block in bytes.chunks_exact(weight.format.bytes()) {
@@ -51,12 +37,12 @@ fn field<const BITS: usize, const RUN: usize>(bytes: &[u8], index: usize) -> i8 
 }
 
 /// Scale 2, codes 16.
-fn q4_0(block: &[u8], output: &mut Unpacked) {
+pub fn q4_0(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), 0.0, |i| field::<4, 16>(&block[2..], i) - 8);
 }
 
 /// Scale 2, offset 2, codes 16.
-fn q4_1(block: &[u8], output: &mut Unpacked) {
+pub fn q4_1(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), half(block, 2), |i| {
         field::<4, 16>(&block[4..], i)
     });
@@ -69,24 +55,24 @@ fn five_bits(bytes: &[u8], index: usize) -> i8 {
 }
 
 /// Scale 2, codes 20.
-fn q5_0(block: &[u8], output: &mut Unpacked) {
+pub fn q5_0(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), 0.0, |i| five_bits(&block[2..], i) - 16);
 }
 
 /// Scale 2, offset 2, codes 20.
-fn q5_1(block: &[u8], output: &mut Unpacked) {
+pub fn q5_1(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), half(block, 2), |i| {
         five_bits(&block[4..], i)
     });
 }
 
 /// Scale 2, codes 32.
-fn q8_0(block: &[u8], output: &mut Unpacked) {
+pub fn q8_0(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), 0.0, |i| block[2 + i] as i8);
 }
 
 /// Group scales and minimums 16, codes 64, scale 2, minimum 2.
-fn q2_k(block: &[u8], output: &mut Unpacked) {
+pub fn q2_k(block: &[u8], output: &mut Unpacked) {
     for (group, both) in block[..16].iter().enumerate() {
         let scale = half(block, 80) * f32::from(both & 15);
         let minimum = half(block, 82) * f32::from(both >> 4);
@@ -97,7 +83,7 @@ fn q2_k(block: &[u8], output: &mut Unpacked) {
 }
 
 /// Third bits 32, low bits 64, group scales' low nibbles 8 and high bits 4, scale 2.
-fn q3_k(block: &[u8], output: &mut Unpacked) {
+pub fn q3_k(block: &[u8], output: &mut Unpacked) {
     for group in 0..16 {
         let scale = field::<2, 4>(&block[104..], group) << 4 | field::<4, 8>(&block[96..], group);
         output.push(half(block, 108) * f32::from(scale - 32), 0.0, |i| {
@@ -126,7 +112,7 @@ fn scale_and_offset(block: &[u8], group: usize) -> (f32, f32) {
 }
 
 /// Head 16, codes 128.
-fn q4_k(block: &[u8], output: &mut Unpacked) {
+pub fn q4_k(block: &[u8], output: &mut Unpacked) {
     for group in 0..8 {
         let (scale, offset) = scale_and_offset(block, group);
         output.push(scale, offset, |i| {
@@ -136,7 +122,7 @@ fn q4_k(block: &[u8], output: &mut Unpacked) {
 }
 
 /// Head 16, fifth bits 32, low nibbles 128.
-fn q5_k(block: &[u8], output: &mut Unpacked) {
+pub fn q5_k(block: &[u8], output: &mut Unpacked) {
     for group in 0..8 {
         let (scale, offset) = scale_and_offset(block, group);
         output.push(scale, offset, |i| {
@@ -147,7 +133,7 @@ fn q5_k(block: &[u8], output: &mut Unpacked) {
 }
 
 /// Low nibbles 128, high bits 64, group scales 16, scale 2.
-fn q6_k(block: &[u8], output: &mut Unpacked) {
+pub fn q6_k(block: &[u8], output: &mut Unpacked) {
     for (group, &scale) in block[192..208].iter().enumerate() {
         output.push(half(block, 208) * f32::from(scale as i8), 0.0, |i| {
             let index = group * 16 + i;
@@ -157,14 +143,14 @@ fn q6_k(block: &[u8], output: &mut Unpacked) {
 }
 
 /// Scale 2, codes 16.
-fn iq4_nl(block: &[u8], output: &mut Unpacked) {
+pub fn iq4_nl(block: &[u8], output: &mut Unpacked) {
     output.push(half(block, 0), 0.0, |i| {
         IQ4_VALUES[field::<4, 16>(&block[2..], i) as usize]
     });
 }
 
 /// Scale 2, group scales' high bits 2 and low nibbles 4, codes 128.
-fn iq4_xs(block: &[u8], output: &mut Unpacked) {
+pub fn iq4_xs(block: &[u8], output: &mut Unpacked) {
     for group in 0..8 {
         let scale = field::<2, 1>(&block[2..], group) << 4 | field::<4, 1>(&block[4..], group);
         output.push(half(block, 0) * f32::from(scale - 32), 0.0, |i| {
@@ -174,7 +160,7 @@ fn iq4_xs(block: &[u8], output: &mut Unpacked) {
 }
 
 /// Exponent 1, codes 16.
-fn mxfp4(block: &[u8], output: &mut Unpacked) {
+pub fn mxfp4(block: &[u8], output: &mut Unpacked) {
     // 2^(exponent - 128); the two smallest are subnormal.
     let bits = match u32::from(block[0]) {
         exponent @ (0 | 1) => 1 << (21 + exponent),

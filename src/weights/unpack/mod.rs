@@ -2,7 +2,7 @@
 //!
 //! The fast kernels are tested against this, and devices convert with it.
 
-mod blocks;
+pub(super) mod blocks;
 pub(super) mod packed;
 
 use half::{bf16, f16};
