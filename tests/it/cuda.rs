@@ -5,10 +5,8 @@ use tenon::backend::cuda::Cuda;
 use crate::fixtures;
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn every_tiny_model_gives_its_reference_logits() {
-    if let Err(error) = Cuda::find(None) {
-        return eprintln!("skipped: {error}");
-    }
     for name in fixtures::native() {
         let mut cuda = Cuda::new(fixtures::program(&name), None).unwrap();
         fixtures::assert_matches_reference(&name, &mut cuda, 0.02);

@@ -162,7 +162,7 @@ fn divergence(cuda: &mut Cuda, batch: usize) -> f64 {
 }
 
 fn report(header: &Header, mix: Mix) {
-    let Some((_, _turn)) = card() else { return };
+    let (_, _turn) = card();
     let program = Arc::new(random::program(header, mix, 1).unwrap());
     let bytes = bytes_read(&program) as f64;
     let start = Instant::now();

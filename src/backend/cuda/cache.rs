@@ -40,9 +40,8 @@ impl CacheLayout {
 
     /// Returns where the layer starts in a state.
     pub fn add_delta_net(&mut self, op: &DeltaNet) -> u64 {
-        let history = op.convolution.len() / op.taps * (op.taps - 1);
         let offset = self.state_bytes;
-        self.state_bytes += 4 * (history + op.value_heads * op.value_size * op.key_size);
+        self.state_bytes += 4 * (op.history_values() + op.state_values());
         offset as u64
     }
 

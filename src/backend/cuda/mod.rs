@@ -89,13 +89,13 @@ impl Cuda {
     fn load(card: &Arc<CudaContext>, image: Image, program: &Program) -> Result<Self> {
         let device = Device::new(card, image)?;
         let division = divide_attention(program, device.multiprocessors)?;
-        let model = Model::load(&device, program)?;
+        let (model, layout) = model::load(&device, program)?;
         let scratch = Scratch::new(&device, &model, division)?;
-        let cache = Cache::new(&device, model.cache.clone())?;
+        let cache = Cache::new(&device, layout.clone())?;
         card.synchronize()?;
         let (free, _) = card.mem_get_info()?;
-        let cache_bytes = free.saturating_sub(RESERVED_BYTES + model.cache.slab_bytes());
-        if cache_bytes < model.cache.slab_bytes() + model.cache.state_bytes {
+        let cache_bytes = free.saturating_sub(RESERVED_BYTES + layout.slab_bytes());
+        if cache_bytes < layout.slab_bytes() + layout.state_bytes {
             let free = free >> 20;
             return Err(ErrorKind::BackendUnavailable.because(format!(
                 "the weights leave {free} MiB of the card's memory, too little for a cache"
@@ -105,10 +105,10 @@ impl Cuda {
             traits: Traits {
                 device: card.name()?,
                 is_gpu: true,
-                vocabulary: model.head.outputs(),
+                vocabulary: model.head.outputs,
                 forks: true,
-                page_bytes: model.cache.page_bytes,
-                state_bytes: model.cache.state_bytes,
+                page_bytes: layout.page_bytes,
+                state_bytes: layout.state_bytes,
                 // States are allocated one by one, and the driver rounds each up.
                 cache_bytes: cache_bytes / 10 * 9,
                 free_tokens: product::MATVEC_TOKENS,

@@ -24,15 +24,6 @@ kernels! {
     SortUses c"sort_uses", StageTokens c"stage_tokens",
 }
 
-/// What a product does with its sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Store,
-    Add,
-    GateSilu,
-    GateGelu,
-}
-
 macro_rules! parameters {
     ($($name:ident { $($($field:ident),+: $type:ty;)+ })*) => {$(
         #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

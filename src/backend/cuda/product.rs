@@ -61,7 +61,7 @@ impl Multiplier<'_> {
         };
         let base = Matvec {
             input: operands.input,
-            norm: product.norm,
+            norm: product.norm.unwrap_or_default(),
             output,
             columns: product.columns as u32,
             ..Matvec::default()
@@ -166,7 +166,7 @@ impl Multiplier<'_> {
         };
         let stage = Stage {
             input: operands.input,
-            norm: product.norm,
+            norm: product.norm.unwrap_or_default(),
             staged,
             sources,
             gathers: gathers.into(),

@@ -2,9 +2,10 @@
 
 use super::device::{Device, Launch};
 use super::model::{Experts, Model, Operation, Product};
-use super::parameters::{self, Address, Embed, Ending, Kernel, Routing, Rows};
+use super::parameters::{self, Address, Embed, Kernel, Routing, Rows};
 use super::product::{Multiplier, Operands, Route};
 use super::scratch::{Area, EXPERT_TILE, Scratch, logit_width};
+use super::upload::Part;
 use crate::backend::gpu::layout::CHUNK_COLUMNS;
 use crate::backend::gpu::plan::{Plan, Shape, SpanEntry, Stretch, TokenEntry};
 use crate::backend::program::Buffer;
@@ -83,8 +84,8 @@ pub fn schedule(
     let mut tasks = vec![scheduler.finish(None, "embedding")];
     for (layer, operation, buffers) in &model.operations {
         if scheduler.rows > 0 {
-            let name = scheduler.operation(operation, *buffers);
-            tasks.push(scheduler.finish(Some(*layer), name));
+            scheduler.operation(operation, *buffers);
+            tasks.push(scheduler.finish(Some(*layer), operation.name()));
         }
     }
     if tables.shape.reads > 0 {
@@ -133,22 +134,14 @@ impl Scheduler<'_> {
             .push(Launch::new(kernel, grid, threads, parameters));
     }
 
-    /// Returns its name.
-    fn operation(&mut self, operation: &Operation, [input, output]: [Buffer; 2]) -> &'static str {
+    fn operation(&mut self, operation: &Operation, [input, output]: [Buffer; 2]) {
         let (input, width, output) = (
             self.buffers[input],
             self.model.widths[output],
             self.buffers[output],
         );
         match operation {
-            Operation::Product(product) => {
-                self.dense(product, input, output, width);
-                if matches!(product.ending, Ending::Store | Ending::Add) {
-                    "linear"
-                } else {
-                    "glu"
-                }
-            }
+            Operation::Product(product) => self.dense(product, input, output, width),
             &Operation::AddNormed(norm) => {
                 let rows = Rows {
                     input,
@@ -158,39 +151,24 @@ impl Scheduler<'_> {
                     ..Rows::default()
                 };
                 self.launch(Kernel::AddNormed, [self.rows, 1, 1], 256, rows);
-                "add_normed"
             }
-            &Operation::Attention(op) => {
-                self.attention(parameters::Attention {
-                    input,
-                    output,
-                    ..op
-                });
-                "attention"
+            Operation::Attention((op, parameters)) => {
+                self.attention(*parameters, input, output);
+                (self.work.bytes, self.work.multiply_adds) = self.plan.attention_work(op);
             }
-            &Operation::DeltaNet(op) => {
-                self.delta_net(parameters::DeltaNet {
-                    input,
-                    output,
-                    ..op
-                });
-                "delta_net"
+            Operation::DeltaNet((op, parameters)) => {
+                self.delta_net(*parameters, input, output);
+                (self.work.bytes, self.work.multiply_adds) = self.plan.delta_net_work(op);
             }
-            Operation::Experts(op) => {
-                self.experts(op, input, output);
-                "experts"
-            }
-            Operation::Narrow(buffers) => {
-                self.narrow(buffers);
-                "narrow"
-            }
+            Operation::Experts(op) => self.experts(op, input, output),
+            Operation::Narrow(buffers) => self.narrow(buffers),
         }
     }
 
     fn embed(&mut self) {
         let columns = self.model.widths[self.model.residual];
         let embed = Embed {
-            matrix: self.model.embedding.matrix,
+            matrix: self.model.embedding[0].matrix,
             tokens: self.tables.start,
             output: self.buffers[self.model.residual],
             columns: columns as u32,
@@ -237,14 +215,16 @@ impl Scheduler<'_> {
     }
 
     fn count(&mut self, product: &Product, matrices: usize, rows: usize) {
-        self.work.bytes += matrices * product.bytes();
-        let gated = !matches!(product.ending, Ending::Store | Ending::Add);
-        self.work.multiply_adds +=
-            (rows * product.outputs() * product.columns) << usize::from(gated);
+        let bytes =
+            |part: &Part| part.matrix.tiles as usize * part.layout.tile_bytes(product.columns);
+        self.work.bytes += matrices * product.parts.iter().map(bytes).sum::<usize>();
+        self.work.multiply_adds += product.multiply_adds(rows);
     }
 
-    fn attention(&mut self, op: parameters::Attention) {
+    fn attention(&mut self, op: parameters::Attention, input: Address, output: Address) {
         let op = parameters::Attention {
+            input,
+            output,
             tokens: self.tables.start,
             stretches: self.tables.stretches(),
             pages: self.tables.pages(),
@@ -276,17 +256,12 @@ impl Scheduler<'_> {
                 op,
             );
         }
-        for span in &self.plan.spans {
-            let (tokens, end) = (span.tokens as usize, (span.start + span.tokens) as usize);
-            let window = op.window as usize;
-            self.work.bytes += end.min(window.saturating_add(tokens)) * kv_heads * size * 4;
-            self.work.multiply_adds +=
-                tokens * (end - tokens / 2).min(window) * heads * op.size as usize * 2;
-        }
     }
 
-    fn delta_net(&mut self, op: parameters::DeltaNet) {
+    fn delta_net(&mut self, op: parameters::DeltaNet, input: Address, output: Address) {
         let op = parameters::DeltaNet {
+            input,
+            output,
             tokens: self.tables.start,
             spans: self.tables.spans(),
             mixed: self.scratch[Area::Mixed],
@@ -320,17 +295,12 @@ impl Scheduler<'_> {
         self.launches
             .push(Launch::new(scan, grid, 256, op).with_shared(shared_bytes));
         self.launch(Kernel::DeltaGate, [self.rows, value_heads, 1], threads, op);
-        let state = value_heads * key_size * value_size;
-        self.work = Work {
-            bytes: 4 * spans * state,
-            multiply_adds: 3 * self.rows * state,
-        };
     }
 
     fn experts(&mut self, op: &Experts, input: Address, output: Address) {
         let scratch = self.scratch;
         let [gated, down] = &op.routed;
-        let (uses, columns) = (self.rows * op.chosen, down.outputs());
+        let (uses, columns) = (self.rows * op.chosen, down.outputs);
         let mut routing = Routing {
             logits: scratch[Area::RouterLogits],
             choices: scratch[Area::Choices],
@@ -343,11 +313,11 @@ impl Scheduler<'_> {
             experts: op.count as u32,
             chosen: op.chosen as u32,
             renormalize: op.renormalize.into(),
-            logit_width: op.router.outputs() as u32,
+            logit_width: op.router.outputs as u32,
             columns: columns as u32,
             ..Routing::default()
         };
-        self.dense(&op.router, input, routing.logits, op.router.outputs());
+        self.dense(&op.router, input, routing.logits, op.router.outputs);
         self.launch(Kernel::ChooseExperts, [self.rows, 1, 1], 32, routing);
 
         // With so few uses, hardly any two share an expert.
@@ -395,7 +365,7 @@ impl Scheduler<'_> {
             let operands = Operands {
                 input,
                 output,
-                output_width: product.outputs(),
+                output_width: product.outputs,
                 rows,
             };
             self.multiplier
@@ -404,7 +374,7 @@ impl Scheduler<'_> {
         }
         if let Some([gated, down]) = &op.shared {
             routing.shared_results = scratch[Area::SharedResults];
-            self.dense(gated, input, hidden, gated.outputs());
+            self.dense(gated, input, hidden, gated.outputs);
             self.dense(down, hidden, routing.shared_results, columns);
         }
         self.launch(

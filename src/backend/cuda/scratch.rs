@@ -52,7 +52,7 @@ impl std::ops::Index<Area> for Scratch {
 
 /// Rows of logits start on 16 bytes.
 pub fn logit_width(model: &Model) -> usize {
-    model.head.outputs().next_multiple_of(4)
+    model.head.outputs.next_multiple_of(4)
 }
 
 impl Scratch {
@@ -90,7 +90,7 @@ fn sizes(model: &Model, division: Division, tokens: usize) -> Vec<usize> {
         match operation {
             Operation::Product(product) => needs.product(product, tokens),
             Operation::AddNormed(_) => {}
-            Operation::Attention(op) => {
+            Operation::Attention((_, op)) => {
                 let (heads, size) = (op.heads as usize, op.padded_size as usize);
                 needs.words(Area::Queries, tokens * heads * size / 2);
                 needs.words(
@@ -105,7 +105,7 @@ fn sizes(model: &Model, division: Division, tokens: usize) -> Vec<usize> {
             Operation::DeltaNet(_) => needs.words(Area::Mixed, tokens * model.widths[*input]),
             Operation::Experts(op) => {
                 let slots = tokens * op.chosen + op.count * EXPERT_TILE;
-                needs.words(Area::RouterLogits, tokens * op.router.outputs());
+                needs.words(Area::RouterLogits, tokens * op.router.outputs);
                 for area in [
                     Area::Choices,
                     Area::Shares,
@@ -148,7 +148,7 @@ impl Needs {
     fn expert(&mut self, [gated, down]: &[Product; 2], rows: usize, results: Area) {
         self.product(gated, rows);
         self.product(down, rows);
-        self.words(Area::Hidden, rows * gated.outputs());
-        self.words(results, rows * down.outputs());
+        self.words(Area::Hidden, rows * gated.outputs);
+        self.words(results, rows * down.outputs);
     }
 }

@@ -4,19 +4,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::*;
 use crate::backend::gpu::cases::{self, Case};
-use crate::backend::gpu::trials::{self, Expected, Sequences};
-use crate::backend::{Allowed, Draw, Sampling};
+use crate::backend::gpu::trials::{self, Expected};
 use crate::weights::{FloatType, Format, random};
 
 /// f16 operands carry 11 bits.
 const TOLERANCE: f32 = 4e-3;
 
 /// With the test's turn at it: a context cannot be synchronized while another thread records a graph.
-pub fn card() -> Option<(Arc<CudaContext>, MutexGuard<'static, ()>)> {
+pub fn card() -> (Arc<CudaContext>, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let card = device::find_card(None).inspect_err(|error| eprintln!("skipped: {error}"));
-    Some((card.ok()?, turn))
+    (device::find_card(None).unwrap(), turn)
 }
 
 fn images(card: &CudaContext) -> &'static [Image] {
@@ -24,7 +22,7 @@ fn images(card: &CudaContext) -> &'static [Image] {
 }
 
 fn assert_match_the_cpu(cases: fn() -> Vec<Case>) {
-    let Some((card, _turn)) = card() else { return };
+    let (card, _turn) = card();
     let mut failed = Vec::new();
     for case in cases() {
         let expected = Expected::of(&case);
@@ -45,33 +43,39 @@ fn assert_match_the_cpu(cases: fn() -> Vec<Case>) {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn every_format_matches_the_cpu() {
     assert_match_the_cpu(cases::formats);
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn products_match_the_cpu() {
     assert_match_the_cpu(cases::products);
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn attention_matches_the_cpu() {
     assert_match_the_cpu(cases::attention);
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn delta_nets_match_the_cpu() {
     assert_match_the_cpu(cases::delta_nets);
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn experts_match_the_cpu() {
     assert_match_the_cpu(cases::experts);
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn draws_match_the_host_sampler() {
-    let Some((card, _turn)) = card() else { return };
+    let (card, _turn) = card();
     let mut program = cases::delta_nets().swap_remove(1).program;
     for vocabulary in [333, 40_003] {
         program.head = random::weight(
@@ -88,31 +92,10 @@ fn draws_match_the_host_sampler() {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA card"]
 fn logits_that_are_not_numbers_and_unknown_tokens_are_errors() {
-    let Some((_, _turn)) = card() else { return };
-    let program = Program {
-        embedding_scale: f32::NAN,
-        ..cases::products().swap_remove(0).program
-    };
-    let mut cuda = Cuda::new(Arc::new(program), None).unwrap();
-    let mut all = Sequences::new(&mut cuda);
-    let sequence = all.start();
-    let mut step = Step {
-        spans: vec![all.span(sequence, 1, Some(1))],
-    };
-    let draw = Draw {
-        allowed: Allowed::Below(100),
-        sampling: Sampling::GREEDY,
-        position: 0,
-        penalized: Vec::new(),
-    };
-    cuda.forward(&step).unwrap();
-    assert_eq!(cuda.pick(&[Want::Token(draw)]), Err(sampler::not_finite()));
-    step.spans[0].tokens[0] = 1 << 20;
-    assert_eq!(
-        cuda.forward(&step).unwrap_err().kind,
-        ErrorKind::InvalidInput
-    );
+    let (_, _turn) = card();
+    trials::assert_faults_are_errors(|program| Cuda::new(Arc::new(program), None).unwrap());
 }
 
 /// Runs with or without a driver.

@@ -1,11 +1,11 @@
 //! Weights from the memory map to the card: converted on all cores while the last batch travels.
 
 use cudarc::driver::CudaEvent;
-use rayon::prelude::*;
 
 use super::device::{Device, Pinned};
 use super::parameters::Matrix;
-use crate::backend::gpu::layout::{BLOCK_TILES, CHUNK_COLUMNS, Layout, Packer, Rows, TileTerms};
+use crate::backend::gpu::layout::{BLOCK_TILES, Layout, Rows};
+use crate::backend::gpu::pack::{TileTerms, pack_tiles};
 use crate::error::Result;
 
 const BATCH_BYTES: usize = 16 << 20;
@@ -37,12 +37,15 @@ impl<'a> Uploader<'a> {
         })
     }
 
-    /// `experts` are all of one shape.
-    pub fn upload(&mut self, experts: &[Rows]) -> Result<Part> {
-        let layout = Layout::holding(experts.iter().flat_map(|rows| rows.weights()));
+    pub fn upload(
+        &mut self,
+        experts: &[Rows],
+        layout: Layout,
+        first_output: usize,
+    ) -> Result<Part> {
         let [outputs, columns] = experts[0].shape();
         let tiles = experts[0].tiles().next_multiple_of(BLOCK_TILES);
-        let tile_bytes = columns.div_ceil(CHUNK_COLUMNS) * layout.chunk_bytes();
+        let tile_bytes = layout.tile_bytes(columns);
         let mut terms = vec![TileTerms::default(); experts.len() * tiles];
         let chunks = self.device.allocate(terms.len() * tile_bytes)?;
         let batch_tiles = BATCH_BYTES / tile_bytes;
@@ -52,11 +55,8 @@ impl<'a> Uploader<'a> {
             let (buffer, copied) = &mut self.buffers[0];
             copied.synchronize()?;
             let words: &mut [u32] = bytemuck::cast_slice_mut(&mut buffer.bytes_mut()[..bytes]);
-            let work = words.par_chunks_mut(tile_bytes / 4).zip(terms).enumerate();
-            work.for_each_init(Packer::default, |packer, (index, (words, terms))| {
-                let tile = first + index;
-                *terms = packer.pack(experts[tile / tiles], layout, tile % tiles, words);
-            });
+            let source = |index| (experts[(first + index) / tiles], (first + index) % tiles);
+            pack_tiles(layout, source, words, terms);
             self.device
                 .send(buffer, bytes, chunks + (first * tile_bytes) as u64)?;
             copied.record(&self.device.stream)?;
@@ -67,7 +67,7 @@ impl<'a> Uploader<'a> {
             layout: layout as u32,
             tiles: experts[0].tiles() as u32,
             outputs: outputs as u32,
-            first_output: 0,
+            first_output: first_output as u32,
         };
         Ok(Part { matrix, layout })
     }

@@ -190,6 +190,55 @@ pub fn products() -> Vec<Case> {
     ]
 }
 
+/// Projections of one input have one column order, as GPTQ's writers give them.
+pub fn act_order() -> Vec<Case> {
+    const SORTED: Format = Format::Gptq {
+        bits: 4,
+        group: 32,
+        act_order: true,
+    };
+    let expert = |make: &Maker| {
+        let both = make.weight(SORTED, [192, 256]);
+        Expert {
+            gate: both.rows(0..96).unwrap(),
+            up: both.rows(96..192).unwrap(),
+            down: make.weight(SORTED, [256, 96]),
+        }
+    };
+    vec![
+        case("act-order stack", |make| {
+            let Expert { gate, up, .. } = expert(make);
+            let stack = Linear {
+                weights: vec![gate, up, make.weight(SORTED, [32, 256])],
+                ..make.normed(F16, [0, 1], [224, 256])
+            };
+            let back = make.linear(SORTED, [1, 0], [256, 224]);
+            let program = make.program(
+                SORTED,
+                &[256, 224],
+                vec![Op::Linear(stack), Op::Linear(back)],
+            );
+            Program {
+                head: program.embedding.clone(),
+                ..program
+            }
+        }),
+        case("act-order experts", |make| {
+            let op = Experts {
+                input: 0,
+                norm: make.norm(256),
+                router: make.weight(Format::Float(FloatType::F32), [4, 256]),
+                experts: (0..4).map(|_| expert(make)).collect(),
+                chosen: 2,
+                renormalize: true,
+                shared: None,
+                output: 0,
+            };
+            make.program(F16, &[256], vec![Op::Experts(op)])
+        }),
+    ]
+}
+
 pub fn attention() -> Vec<Case> {
     let shapes = [
         // Heads, key-value heads, size, rotated pairs, window, and whether it is gated, normed, interleaved.

@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use crate::backend::Step;
-use crate::backend::program::{Attention, Experts, Program};
+use crate::backend::program::{Attention, DeltaNet, Experts, Program};
 use crate::error::{ErrorKind, Result};
 use crate::weights::{Bytes, Dense, FloatType, Weight};
 
@@ -33,6 +33,17 @@ impl Experts {
     }
 }
 
+impl DeltaNet {
+    /// The values of earlier tokens that the convolution keeps.
+    pub fn history_values(&self) -> usize {
+        self.convolution.len() / self.taps * (self.taps - 1)
+    }
+
+    pub fn state_values(&self) -> usize {
+        self.value_heads * self.key_size * self.value_size
+    }
+}
+
 impl Step {
     /// Refuses what would make a kernel leave its buffers.
     pub fn check(&self, most_tokens: usize, vocabulary: usize) -> Result<()> {
@@ -53,6 +64,15 @@ impl Step {
 }
 
 impl Plan {
+    /// The state bytes that a delta net reads, and its multiply-adds.
+    pub fn delta_net_work(&self, op: &DeltaNet) -> (usize, usize) {
+        let values = op.state_values();
+        (
+            4 * self.spans.len() * values,
+            3 * self.tokens.len() * values,
+        )
+    }
+
     /// The cache bytes that attention reads, and its multiply-adds.
     pub fn attention_work(&self, op: &Attention) -> (usize, usize) {
         let window = op.window.unwrap_or(usize::MAX);

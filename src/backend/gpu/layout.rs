@@ -1,14 +1,13 @@
-//! Every weight format as one of six device layouts, and the conversion to them.
+//! Every weight format as one of six device layouts.
 //!
 //! A matrix is cut into tiles of 16 rows, and a tile into chunks of 64 columns. A chunk is ordered
 //! as 32 lanes feed a tensor core: lane `4g + t` holds, of each 16 columns, the pairs at `2t` and
 //! `2t + 8` of rows `g` and `g + 8`. Each row is scaled by a power of two to the top of f16's range,
 //! which makes f16 exact for BF16 and keeps small scales from going subnormal.
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use std::sync::Arc;
 
-use crate::weights::{BlockFormat, Format, Unpacked, Weight};
+use crate::weights::{Format, Weight};
 
 pub const TILE_ROWS: usize = 16;
 pub const CHUNK_COLUMNS: usize = 64;
@@ -26,39 +25,20 @@ pub enum Layout {
     Bits4Group16,
 }
 
-/// For each `g`: the scales of rows `g` and `g + 8`, then their biases.
-pub type TileTerms = [[f32; 4]; 8];
-
 /// The range of a format's unpacked codes.
-struct Codes {
+pub(super) struct Codes {
     bits: usize,
     group: usize,
     /// What to add so that none is negative.
-    lift: u8,
+    pub lift: u8,
 }
 
 impl Codes {
-    /// `None` for floats, and under act-order, where a group's columns are not neighbours.
-    fn of(weight: &Weight) -> Option<Self> {
-        use BlockFormat::*;
+    /// `None` for floats.
+    pub fn of(weight: &Weight) -> Option<Self> {
         let (bits, group, unsigned) = match weight.format() {
             Format::Float(_) => return None,
-            _ if weight.column_order().is_some() => return None,
-            Format::Block(format) => {
-                let bits = match format {
-                    Q2K => 2,
-                    Q3K => 3,
-                    Q4_0 | Q4_1 | Q4K => 4,
-                    Q5_0 | Q5_1 | Q5K | Mxfp4 => 5,
-                    Q6K => 6,
-                    Q8_0 | Iq4Nl | Iq4Xs => 8,
-                };
-                (
-                    bits,
-                    format.group(),
-                    matches!(format, Q2K | Q4_1 | Q4K | Q5_1 | Q5K),
-                )
-            }
+            Format::Block(format) => (format.code_bits(), format.group(), format.has_minimum()),
             Format::Awq { group } => (4, group, true),
             Format::Mlx { bits, group } | Format::Gptq { bits, group, .. } => {
                 (bits, group, bits < 8)
@@ -70,13 +50,18 @@ impl Codes {
 }
 
 impl Layout {
-    /// The smallest layout that holds all of `weights`.
-    pub fn holding<'a>(weights: impl IntoIterator<Item = &'a Weight>) -> Self {
-        let needs = weights
-            .into_iter()
-            .try_fold((0, 32), |(bits, group), weight| {
-                Codes::of(weight).map(|codes| (codes.bits.max(bits), codes.group.min(group)))
-            });
+    /// The smallest layout that holds all of `experts`. Codes stay in their stored column order,
+    /// so under act-order they need a product that `reorders_input`, and one order for each matrix.
+    pub fn of(experts: &[Rows], reorders_input: bool) -> Self {
+        let mut needs = Some((0, 32));
+        for rows in experts {
+            let order = rows.column_order().filter(|_| reorders_input);
+            for weight in rows.weights() {
+                let codes = Codes::of(weight).filter(|_| weight.column_order() == order);
+                needs = (needs.zip(codes))
+                    .map(|((bits, group), codes)| (codes.bits.max(bits), codes.group.min(group)));
+            }
+        }
         match needs {
             Some((..=4, 32)) => Self::Bits4Group32,
             Some((..=4, 16)) => Self::Bits4Group16,
@@ -103,6 +88,10 @@ impl Layout {
         let (bits, groups) = self.bits_and_groups();
         bits * 128 + groups * 64
     }
+
+    pub fn tile_bytes(self, columns: usize) -> usize {
+        columns.div_ceil(CHUNK_COLUMNS) * self.chunk_bytes()
+    }
 }
 
 /// The rows of one device matrix.
@@ -119,7 +108,12 @@ impl<'a> Rows<'a> {
         Self::Stacked(std::slice::from_ref(weight), None)
     }
 
-    pub fn weights(self) -> Vec<&'a Weight> {
+    /// That of its first weight.
+    pub fn column_order(self) -> Option<&'a Arc<[u32]>> {
+        self.weights()[0].column_order()
+    }
+
+    fn weights(self) -> Vec<&'a Weight> {
         match self {
             Self::Stacked(weights, _) => weights.iter().collect(),
             Self::Gated(gate, up) => vec![gate, up],
@@ -146,7 +140,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The weight, its row and the bias for a row of a tile, unless that is padding.
-    fn source(self, tile: usize, row: usize) -> Option<(&'a Weight, usize, f32)> {
+    pub(super) fn source(self, tile: usize, row: usize) -> Option<(&'a Weight, usize, f32)> {
         match self {
             Self::Stacked(weights, bias) => {
                 let output = tile * TILE_ROWS + row;
@@ -162,245 +156,6 @@ impl<'a> Rows<'a> {
             Self::Gated(gate, up) => {
                 let output = tile * 8 + row % 8;
                 (output < gate.shape()[0]).then_some((if row < 8 { gate } else { up }, output, 0.0))
-            }
-        }
-    }
-}
-
-/// One row on its way to the device, padded to whole chunks.
-#[derive(Default)]
-struct Row {
-    halves: Vec<f16>,
-    codes: Vec<u8>,
-    /// The f16 scale and offset of each group.
-    affine: Vec<u32>,
-}
-
-/// Converts tiles. Its buffers are reused from one to the next.
-#[derive(Default)]
-pub struct Packer {
-    values: Vec<f32>,
-    unpacked: Unpacked,
-    pair: [Row; 2],
-}
-
-impl Packer {
-    /// Fills `output`, which is the size of the tile's chunks.
-    pub fn pack(
-        &mut self,
-        rows: Rows,
-        layout: Layout,
-        tile: usize,
-        output: &mut [u32],
-    ) -> TileTerms {
-        let (bits, groups) = layout.bits_and_groups();
-        let chunk_words = layout.chunk_bytes() / 4;
-        let chunks = output.len() / chunk_words;
-        std::array::from_fn(|g| {
-            let mut terms = [0.0; 4];
-            for part in 0..2 {
-                let row = &mut self.pair[part];
-                row.halves.clear();
-                row.codes.clear();
-                row.affine.clear();
-                if let Some((weight, index, bias)) = rows.source(tile, g + 8 * part) {
-                    terms[part] = match layout {
-                        Layout::Half => read_halves(weight, index, &mut self.values, row),
-                        _ => read_codes(
-                            weight,
-                            index,
-                            layout,
-                            code_unit(layout, part == 1),
-                            &mut self.unpacked,
-                            row,
-                        ),
-                    };
-                    terms[part + 2] = bias;
-                }
-                match layout {
-                    Layout::Half => row.halves.resize(chunks * CHUNK_COLUMNS, f16::ZERO),
-                    _ => row.codes.resize(chunks * CHUNK_COLUMNS, 0),
-                }
-                row.affine.resize(chunks * groups, 0);
-            }
-            for (index, chunk) in output.chunks_exact_mut(chunk_words).enumerate() {
-                let (codes, affine) = chunk.split_at_mut(bits * 32);
-                let [low, high] = &self.pair;
-                match layout {
-                    Layout::Half => place_halves(
-                        [low, high].map(|row| &row.halves.as_chunks().0[index]),
-                        g,
-                        codes,
-                    ),
-                    _ => place_codes(
-                        [low, high].map(|row| &row.codes.as_chunks().0[index]),
-                        bits,
-                        g,
-                        codes,
-                    ),
-                }
-                for group in 0..groups {
-                    let at = group / 2 * 32 + g * 4 + group % 2 * 2;
-                    affine[at] = low.affine[index * groups + group];
-                    affine[at + 1] = high.affine[index * groups + group];
-                }
-            }
-            terms
-        })
-    }
-}
-
-/// The power of two that brings the largest of `magnitudes` just under 2^14.
-fn into_half(magnitudes: impl Iterator<Item = f32>) -> f32 {
-    let exponent = magnitudes.fold(64 << 23, |high, value| value.abs().to_bits().max(high)) >> 23;
-    f32::from_bits((267 - exponent) << 23)
-}
-
-/// Returns the row's scale.
-fn read_halves(weight: &Weight, index: usize, values: &mut Vec<f32>, row: &mut Row) -> f32 {
-    values.resize(weight.shape()[1], 0.0);
-    weight
-        .read_row(index, values)
-        .expect("the row and the length come from the shape");
-    let factor = into_half(values.iter().copied());
-    values.iter_mut().for_each(|value| *value *= factor);
-    row.halves.resize(values.len(), f16::ZERO);
-    row.halves.convert_from_f32_slice(values);
-    factor.recip()
-}
-
-/// What a code of 1 is worth when its bits are read in place as an f16.
-fn code_unit(layout: Layout, is_high_row: bool) -> f32 {
-    let in_high_nibble = is_high_row && layout.bits_and_groups().0 == 4;
-    f16::from_bits(if in_high_nibble { 16 } else { 1 }).to_f32()
-}
-
-/// Returns the row's scale.
-fn read_codes(
-    weight: &Weight,
-    index: usize,
-    layout: Layout,
-    unit: f32,
-    unpacked: &mut Unpacked,
-    row: &mut Row,
-) -> f32 {
-    let lift = Codes::of(weight).expect("the layout holds the weight").lift;
-    weight
-        .unpack_row(index, unpacked)
-        .expect("the row comes from the shape");
-    row.codes.extend(
-        unpacked
-            .codes
-            .iter()
-            .map(|&code| (code as u8).wrapping_add(lift)),
-    );
-
-    let terms = (unpacked.scales.iter().zip(&unpacked.offsets))
-        .map(|(&scale, &offset)| [scale, (offset - scale * f32::from(lift)) * unit]);
-    let factor = into_half(terms.clone().flatten());
-    let repeats = unpacked.group * layout.bits_and_groups().1 / CHUNK_COLUMNS;
-    for pair in terms {
-        let word: u32 = bytemuck::cast(pair.map(|term| f16::from_f32(term * factor)));
-        row.affine.extend(std::iter::repeat_n(word, repeats));
-    }
-    (factor * unit).recip()
-}
-
-/// Writes rows `g` and `g + 8` of a chunk, as `[steps of 16 columns, lanes, 4 pairs]`.
-fn place_halves(rows: [&[f16; CHUNK_COLUMNS]; 2], g: usize, chunk: &mut [u32]) {
-    let rows: [[u32; 32]; 2] = rows.map(|row| bytemuck::cast(*row));
-    for step in 0..4 {
-        let quad: [u32; 16] =
-            std::array::from_fn(|i| rows[i % 2][step * 8 + i / 2 % 2 * 4 + i / 4]);
-        chunk[step * 128 + g * 16..][..16].copy_from_slice(&quad);
-    }
-}
-
-/// Writes rows `g` and `g + 8` of a chunk: four words for each lane, and then what is left of each.
-fn place_codes(rows: [&[u8; CHUNK_COLUMNS]; 2], bits: usize, g: usize, chunk: &mut [u32]) {
-    let [low, high]: [[u16; 32]; 2] = rows.map(|row| bytemuck::cast(*row));
-    for t in 0..4 {
-        let mut words: [u32; 8] =
-            std::array::from_fn(|i| u32::from(low[i * 4 + t]) | u32::from(high[i * 4 + t]) << 16);
-        let bytes = words;
-        if bits == 4 {
-            // A pair's codes go 16 bits apart, where a mask turns them into two halves.
-            let nibbles = |word: u32| {
-                let folded = word | word >> 12;
-                folded & 0xff | (folded & 0xff00) << 8
-            };
-            for step in 0..4 {
-                words[step] = nibbles(bytes[2 * step]) | nibbles(bytes[2 * step + 1]) << 8;
-            }
-        } else if bits == 6 {
-            for i in 0..6 {
-                let spread = bytes[i / 3 * 4 + 3] >> (i % 3 * 2) & 0x0303_0303;
-                words[i] = bytes[i / 3 * 4 + i % 3] | spread << 6;
-            }
-        }
-        let lane = g * 4 + t;
-        chunk[lane * 4..][..4].copy_from_slice(&words[..4]);
-        for i in 4..bits {
-            chunk[128 + lane * (bits - 4) + i - 4] = words[i];
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::weights::{FloatType, random};
-
-    /// One weight of a chunk, read as the kernels read it.
-    fn read(layout: Layout, chunk: &[u32], row: usize, column: usize) -> f32 {
-        let (bits, groups) = layout.bits_and_groups();
-        let (lane, step, second) = (row % 8 * 4 + column / 2 % 4, column / 16, column % 2);
-        let pair = row / 8 + column / 8 % 2 * 2;
-        let half = |word: u32, which: usize| f16::from_bits((word >> (16 * which)) as u16).to_f32();
-        let word = |i: usize| match i {
-            ..4 => chunk[lane * 4 + i],
-            _ => chunk[128 + lane * (bits - 4) + i - 4],
-        };
-        let (index, shift) = (step * 2 + pair / 2, (pair % 2 * 2 + second) * 8);
-        let code = match bits {
-            16 => return half(chunk[step * 128 + lane * 4 + pair], second),
-            4 => word(step) >> (4 * pair + 16 * second) & 15,
-            8 => word(index) >> shift & 255,
-            _ if index % 4 < 3 => word(index / 4 * 3 + index % 4) >> shift & 63,
-            _ => (0..3)
-                .map(|i| (word(index / 4 * 3 + i) >> (shift + 6) & 3) << (2 * i))
-                .sum(),
-        };
-        let group = column * groups / CHUNK_COLUMNS;
-        let affine = chunk[bits * 32 + group / 2 * 32 + row % 8 * 4 + group % 2 * 2 + row / 8];
-        code as f32 * code_unit(layout, row >= 8) * half(affine, 0) + half(affine, 1)
-    }
-
-    #[test]
-    fn every_format_keeps_its_values_alone_and_beside_another() {
-        let others = [BlockFormat::Q4_0, BlockFormat::Q6K, BlockFormat::Q8_0].map(Format::Block);
-        for format in Format::all() {
-            for other in others.into_iter().chain([format]) {
-                let [gate, up] = [format, other].map(|format| random::weight(format, [8, 256], 5));
-                let layout = Layout::holding([&gate, &up]);
-                let words = layout.chunk_bytes() / 4;
-                let mut tile = vec![u32::MAX; 4 * words];
-                let terms = Packer::default().pack(Rows::Gated(&gate, &up), layout, 0, &mut tile);
-                let exact = matches!(format, Format::Float(FloatType::F16 | FloatType::Bf16));
-                for (at, expected) in [gate.to_f32(), up.to_f32()]
-                    .concat()
-                    .into_iter()
-                    .enumerate()
-                {
-                    let (row, column) = (at / 256, at % 256);
-                    let found = read(layout, &tile[column / 64 * words..], row, column % 64)
-                        * terms[row % 8][row / 8];
-                    let tolerance = if exact && row < 8 { 0.0 } else { 4e-4 };
-                    assert!(
-                        (found - expected).abs() <= tolerance,
-                        "{format} beside {other}, at {at}: {found}, {expected}"
-                    );
-                }
             }
         }
     }

@@ -6,11 +6,12 @@ use rand::rngs::Xoshiro256PlusPlus as Generator;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::cases::{Case, VOCABULARY};
+use super::cases::{self, Case, VOCABULARY};
 use crate::backend::cpu::Cpu;
 use crate::backend::{
-    Allowed, Backend, Draw, PAGE_TOKENS, Pick, Sampling, Span, Step, Want, sampler,
+    Allowed, Backend, Draw, PAGE_TOKENS, Pick, Program, Sampling, Span, Step, Want, sampler,
 };
+use crate::error::ErrorKind;
 
 pub fn logits(backend: &mut dyn Backend, step: &Step) -> Vec<Vec<f32>> {
     let reads = step.spans.iter().map(|span| span.reads.len()).sum();
@@ -21,6 +22,40 @@ pub fn logits(backend: &mut dyn Backend, step: &Step) -> Vec<Vec<f32>> {
         Pick::Token(_) => panic!("logits were wanted"),
     };
     picks.into_iter().map(unwrap).collect()
+}
+
+/// The start of a sequence, with every token read.
+pub fn step_of(backend: &mut dyn Backend, tokens: usize) -> Step {
+    let mut all = Sequences::new(backend);
+    let sequence = all.start();
+    Step {
+        spans: vec![all.span(sequence, tokens, Some(1))],
+    }
+}
+
+/// Logits that are not numbers, and a token outside the vocabulary.
+pub fn assert_faults_are_errors<B: Backend>(load: impl FnOnce(Program) -> B) {
+    let mut backend = load(Program {
+        embedding_scale: f32::NAN,
+        ..cases::products().swap_remove(0).program
+    });
+    let mut step = step_of(&mut backend, 1);
+    let draw = Draw {
+        allowed: Allowed::Below(100),
+        sampling: Sampling::GREEDY,
+        position: 0,
+        penalized: Vec::new(),
+    };
+    backend.forward(&step).unwrap();
+    assert_eq!(
+        backend.pick(&[Want::Token(draw)]),
+        Err(sampler::not_finite())
+    );
+    step.spans[0].tokens[0] = 1 << 20;
+    assert_eq!(
+        backend.forward(&step).unwrap_err().kind,
+        ErrorKind::InvalidInput
+    );
 }
 
 /// Sequences of arbitrary tokens on one back end. Sequence `i` has state `i`.

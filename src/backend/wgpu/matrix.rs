@@ -1,13 +1,11 @@
 //! Weights on the device: converted on all cores, and cut into shards that each fit a binding.
 
-use rayon::prelude::*;
 use wgpu::Buffer;
 
 use super::device::Device;
 use super::kernel::Launch;
-use crate::backend::gpu::layout::{
-    BLOCK_TILES, CHUNK_COLUMNS, Layout, Packer, Rows, TILE_ROWS, TileTerms,
-};
+use crate::backend::gpu::layout::{BLOCK_TILES, CHUNK_COLUMNS, Layout, Rows, TILE_ROWS};
+use crate::backend::gpu::pack::{TileTerms, pack_tiles};
 use crate::error::Result;
 
 const BATCH_BYTES: usize = 16 << 20;
@@ -23,12 +21,14 @@ pub struct Shard {
     pub tiles: usize,
     pub first_output: usize,
     pub outputs: usize,
+    /// Whether its columns are sorted, so that a table must tell each one's input.
+    reorders: bool,
 }
 
 impl Shard {
     /// Of one expert.
     pub fn weight_bytes(&self) -> usize {
-        self.tiles * tile_bytes(self.layout, self.columns)
+        self.tiles * self.layout.tile_bytes(self.columns)
     }
 
     fn padded_tiles(&self) -> usize {
@@ -36,7 +36,13 @@ impl Shard {
     }
 
     fn terms_offset(&self) -> usize {
-        self.experts * self.padded_tiles() * tile_bytes(self.layout, self.columns)
+        self.experts * self.padded_tiles() * self.layout.tile_bytes(self.columns)
+    }
+
+    /// Where the tables of inputs lie, if there are any.
+    pub fn order_offset(&self) -> Option<usize> {
+        let terms_bytes = self.experts * self.padded_tiles() * size_of::<TileTerms>();
+        self.reorders.then(|| self.terms_offset() + terms_bytes)
     }
 
     /// Adds the parameters by which a shader finds its way in the shard.
@@ -51,8 +57,15 @@ impl Shard {
     }
 }
 
-fn tile_bytes(layout: Layout, columns: usize) -> usize {
-    columns.div_ceil(CHUNK_COLUMNS) * layout.chunk_bytes()
+/// The input that each stored column of `rows` multiplies, in the fours that a lane takes.
+fn column_table(rows: Rows) -> Vec<u32> {
+    let order = rows.column_order();
+    let input = |slot: usize| {
+        let (lane, place) = (slot / 4 % 4, slot % 4);
+        let column = slot / 16 * 16 + 2 * lane + place / 2 * 8 + place % 2;
+        order.map_or(column as u32, |order| order[column])
+    };
+    (0..rows.shape()[1]).map(input).collect()
 }
 
 pub struct Uploader<'a> {
@@ -70,37 +83,47 @@ impl<'a> Uploader<'a> {
         }
     }
 
-    /// `experts` are all of one shape, and fill an output row from `first_output` on.
-    pub fn upload(&mut self, experts: &[Rows], first_output: usize) -> Result<Vec<Shard>> {
-        let layout = Layout::holding(experts.iter().flat_map(|rows| rows.weights()));
+    pub fn upload(
+        &mut self,
+        experts: &[Rows],
+        layout: Layout,
+        first_output: usize,
+    ) -> Result<Vec<Shard>> {
         let ([outputs, columns], tiles) = (experts[0].shape(), experts[0].tiles());
         if columns % 2 == 1 {
             return Err(self.device.failed(format!(
                 "a matrix has {columns} columns; the kernels take an even number"
             )));
         }
-        let tile_outputs = TILE_ROWS
-            / if matches!(experts[0], Rows::Gated(..)) {
-                2
-            } else {
-                1
-            };
+        let tile_outputs = match experts[0] {
+            Rows::Stacked(..) => TILE_ROWS,
+            Rows::Gated(..) => TILE_ROWS / 2,
+        };
+        let reorders =
+            layout != Layout::Half && experts.iter().any(|rows| rows.column_order().is_some());
+        let order_bytes = if reorders {
+            4 * experts.len() * columns
+        } else {
+            0
+        };
         let block_bytes =
-            experts.len() * BLOCK_TILES * (tile_bytes(layout, columns) + size_of::<TileTerms>());
-        let shard_tiles = (self.device.binding_bytes / block_bytes).max(1) * BLOCK_TILES;
+            experts.len() * BLOCK_TILES * (layout.tile_bytes(columns) + size_of::<TileTerms>());
+        let room = self.device.binding_bytes.saturating_sub(order_bytes);
+        let shard_tiles = (room / block_bytes).max(1) * BLOCK_TILES;
         let shard = |first_tile: usize| {
             let tiles = shard_tiles.min(tiles - first_tile);
             let skipped = first_tile * tile_outputs;
             let shard = Shard {
                 buffer: self
                     .device
-                    .allocate(tiles.div_ceil(BLOCK_TILES) * block_bytes)?,
+                    .allocate(tiles.div_ceil(BLOCK_TILES) * block_bytes + order_bytes)?,
                 layout,
                 columns,
                 experts: experts.len(),
                 tiles,
                 first_output: first_output + skipped,
                 outputs: (outputs - skipped).min(tiles * tile_outputs),
+                reorders,
             };
             self.fill(&shard, experts, first_tile).map(|()| shard)
         };
@@ -108,10 +131,7 @@ impl<'a> Uploader<'a> {
     }
 
     fn fill(&mut self, shard: &Shard, experts: &[Rows], first_tile: usize) -> Result<()> {
-        let (tiles, tile_bytes) = (
-            shard.padded_tiles(),
-            tile_bytes(shard.layout, shard.columns),
-        );
+        let (tiles, tile_bytes) = (shard.padded_tiles(), shard.layout.tile_bytes(shard.columns));
         let mut terms = vec![TileTerms::default(); experts.len() * tiles];
         let batch_tiles = BATCH_BYTES.div_ceil(tile_bytes);
         for (first, terms) in (0..)
@@ -119,20 +139,11 @@ impl<'a> Uploader<'a> {
             .zip(terms.chunks_mut(batch_tiles))
         {
             self.words.resize(terms.len() * tile_bytes / 4, 0);
-            let work = self
-                .words
-                .par_chunks_mut(tile_bytes / 4)
-                .zip(terms)
-                .enumerate();
-            work.for_each_init(Packer::default, |packer, (index, (words, terms))| {
+            let source = |index: usize| {
                 let tile = first + index;
-                *terms = packer.pack(
-                    experts[tile / tiles],
-                    shard.layout,
-                    first_tile + tile % tiles,
-                    words,
-                );
-            });
+                (experts[tile / tiles], first_tile + tile % tiles)
+            };
+            pack_tiles(shard.layout, source, &mut self.words, terms);
             self.device
                 .write(&shard.buffer, first * tile_bytes, &self.words);
             self.unsent_bytes += 4 * self.words.len();
@@ -145,6 +156,10 @@ impl<'a> Uploader<'a> {
         }
         self.device
             .write(&shard.buffer, shard.terms_offset(), &terms);
+        if let Some(offset) = shard.order_offset() {
+            let tables = Vec::from_iter(experts.iter().copied().flat_map(column_table));
+            self.device.write(&shard.buffer, offset, &tables);
+        }
         Ok(())
     }
 }

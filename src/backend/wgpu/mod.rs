@@ -18,7 +18,7 @@ mod workspace;
 use std::sync::Arc;
 
 pub use self::device::Device;
-use self::model::Model;
+use self::model::{Context, Model};
 use self::product::MATVEC_ROWS;
 use self::schedule::{ATTENTION_ROWS, schedule};
 use self::timer::Timer;
@@ -35,6 +35,7 @@ const ATTENTION_WORKGROUPS: usize = 512;
 pub struct Wgpu {
     traits: Traits,
     model: Model,
+    context: Context,
     workspace: Workspace,
     division: Division,
     embedded_tokens: usize,
@@ -56,24 +57,24 @@ impl Wgpu {
     }
 
     fn load(device: Arc<Device>, program: &Program) -> Result<Self> {
-        let mut model = Model::load(&device, program)?;
+        let (model, mut context) = model::load(&device, program)?;
         device.submit(device.encoder())?;
         let room = device.room();
         // The engine gives states at most half of the cache.
-        let for_states = model.states.limit_to(&device, room / 2);
-        let cache_bytes = model.pages.limit_to(&device, 2 * for_states);
-        let (page_bytes, state_bytes) = (model.pages.slot_bytes(), model.states.slot_bytes());
+        let for_states = context.states.limit_to(&device, room / 2);
+        let cache_bytes = context.pages.limit_to(&device, 2 * for_states);
+        let (page_bytes, state_bytes) = (context.pages.slot_bytes(), context.states.slot_bytes());
         if cache_bytes < page_bytes + state_bytes {
             return Err(device.failed("the weights leave too little memory for a cache"));
         }
         let max_step_tokens =
-            (device.binding_bytes / (4 * model.widest_row())).clamp(1, MOST_STEP_TOKENS);
+            (device.binding_bytes / (4 * model::widest_row(&model))).clamp(1, MOST_STEP_TOKENS);
         device.check()?;
         Ok(Self {
             traits: Traits {
                 device: adapter::name(&device.info),
                 is_gpu: adapter::is_gpu(&device.info),
-                vocabulary: model.head.outputs(),
+                vocabulary: model.head.outputs,
                 forks: true,
                 page_bytes,
                 state_bytes,
@@ -83,6 +84,7 @@ impl Wgpu {
                 max_step_tokens,
             },
             model,
+            context,
             workspace: Workspace::new(device),
             division: divide_attention(program),
             embedded_tokens: program.embedding.shape()[0],
@@ -114,14 +116,14 @@ impl Backend for Wgpu {
         step.check(self.traits.max_step_tokens, self.embedded_tokens)?;
         let workspace = &mut self.workspace;
         let pages = step.spans.iter().flat_map(|span| &span.pages).copied();
-        let mut copies = self.model.pages.prepare(workspace, pages)?;
+        let mut copies = self.context.pages.prepare(workspace, pages)?;
         copies.extend(
-            self.model
+            self.context
                 .states
                 .prepare(workspace, step.spans.iter().map(|span| span.state))?,
         );
         let plan = Plan::new(step, self.division, u64::from, u64::from);
-        let tasks = schedule(&self.model, workspace, &plan)?;
+        let tasks = schedule(&self.model, &self.context, workspace, &plan)?;
         let mut encoder = workspace.device.encoder();
         if self.timing {
             workspace.record(&mut encoder, copies, None);
@@ -143,12 +145,12 @@ impl Backend for Wgpu {
 
     /// Copies the whole page: the slots past `tokens` may hold anything.
     fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {
-        self.model.pages.copy(from, to);
+        self.context.pages.copy(from, to);
         Ok(())
     }
 
     fn copy_state(&mut self, from: StateId, to: StateId) -> Result<()> {
-        self.model.states.copy(from, to);
+        self.context.states.copy(from, to);
         Ok(())
     }
 

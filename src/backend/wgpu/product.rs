@@ -4,33 +4,13 @@ use wgpu::Buffer;
 
 use super::kernel::{Kernel, Launch};
 use super::matrix::Shard;
+use super::model::Product;
 use crate::backend::gpu::layout::BLOCK_TILES;
 
 /// The rows that `matvec` takes at once, if there is more than one.
 pub const MATVEC_ROWS: usize = 4;
 /// Up to here, reading the weights again from the device's cache beats a tile that is mostly empty.
 const MOST_MATVEC_PASSES: usize = 2;
-
-pub struct Norm {
-    pub weight: Buffer,
-    pub epsilon: f32,
-}
-
-/// In the order of product.wgsl.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Store,
-    Add,
-    GateSilu,
-    GateGelu,
-}
-
-/// Matrices that multiply the same input and fill one output row together.
-pub struct Product {
-    pub shards: Vec<Shard>,
-    pub norm: Option<Norm>,
-    pub ending: Ending,
-}
 
 /// Which matrix multiplies each row.
 #[derive(Clone, Copy)]
@@ -59,14 +39,6 @@ pub fn routes_by_row(rows: usize, experts: usize) -> bool {
 }
 
 impl Product {
-    pub fn outputs(&self) -> usize {
-        self.shards.iter().map(|shard| shard.outputs).sum()
-    }
-
-    pub fn is_gated(&self) -> bool {
-        matches!(self.ending, Ending::GateSilu | Ending::GateGelu)
-    }
-
     pub fn launch(&self, shard: &Shard, operands: Operands) -> Launch {
         let Operands {
             input,
@@ -112,11 +84,12 @@ impl Product {
             .describe(Launch::new(kernel, grid, &read, &[output]))
             .count("rows", rows)
             .count("rows_per_input", operands.rows_per_input)
+            .count("order", shard.order_offset().map_or(0, |bytes| bytes / 16))
             .flag("routed", routes.is_some())
             .count("list_length", 1 + most_rows)
             .flag("normed", norm.is_some())
             .real("epsilon", norm.map_or(1.0, |norm| norm.epsilon))
             .count("ending", self.ending as usize)
-            .count("output_width", self.outputs())
+            .count("output_width", self.outputs)
     }
 }

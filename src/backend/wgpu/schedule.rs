@@ -3,8 +3,8 @@
 use wgpu::Buffer;
 
 use super::kernel::{Kernel, Launch};
-use super::model::{Attention, DeltaNet, Experts, Model, Operation};
-use super::product::{Operands, Product, Route, routes_by_row};
+use super::model::{Attention, Context, DeltaNet, Experts, Model, Operation, Product};
+use super::product::{Operands, Route, routes_by_row};
 use super::tables;
 use super::workspace::{Area, Workspace};
 use crate::backend::gpu::plan::Plan;
@@ -17,14 +17,20 @@ pub const ATTENTION_ROWS: usize = 16;
 /// One operation's launches, and its work with the time yet to be filled in.
 pub type Task = (OpTiming, Vec<Launch>);
 
-pub fn schedule(model: &Model, workspace: &mut Workspace, plan: &Plan) -> Result<Vec<Task>> {
+pub fn schedule(
+    model: &Model,
+    context: &Context,
+    workspace: &mut Workspace,
+    plan: &Plan,
+) -> Result<Vec<Task>> {
     let rows = plan.tokens.len();
     let buffers = (model.widths.iter().enumerate())
         .map(|(buffer, width)| workspace.area(Area::Rows(buffer), rows * width));
     let mut scheduler = Scheduler {
         buffers: buffers.collect::<Result<_>>()?,
-        tables: workspace.send(Area::Tables, &tables::words(plan, &model.ropes))?,
+        tables: workspace.send(Area::Tables, &tables::words(plan, &context.ropes))?,
         model,
+        context,
         workspace,
         plan,
         rows,
@@ -36,8 +42,8 @@ pub fn schedule(model: &Model, workspace: &mut Workspace, plan: &Plan) -> Result
     let mut tasks = vec![scheduler.finish(None, "embedding")];
     for (layer, operation, buffers) in &model.operations {
         if scheduler.rows > 0 {
-            let name = scheduler.operation(operation, *buffers)?;
-            tasks.push(scheduler.finish(Some(*layer), name));
+            scheduler.operation(operation, *buffers)?;
+            tasks.push(scheduler.finish(Some(*layer), operation.name()));
         }
     }
     if !plan.reads.is_empty() {
@@ -51,6 +57,7 @@ pub fn schedule(model: &Model, workspace: &mut Workspace, plan: &Plan) -> Result
 
 struct Scheduler<'a> {
     model: &'a Model,
+    context: &'a Context,
     workspace: &'a mut Workspace,
     plan: &'a Plan,
     tables: Buffer,
@@ -77,18 +84,10 @@ impl Scheduler<'_> {
         )
     }
 
-    /// Returns its name.
-    fn operation(
-        &mut self,
-        operation: &Operation,
-        buffers: [program::Buffer; 2],
-    ) -> Result<&'static str> {
+    fn operation(&mut self, operation: &Operation, buffers: [program::Buffer; 2]) -> Result<()> {
         let [input, output] = &buffers.map(|buffer| self.buffers[buffer].clone());
         match operation {
-            Operation::Product(product) => {
-                self.dense(product, input, output);
-                Ok(if product.is_gated() { "glu" } else { "linear" })
-            }
+            Operation::Product(product) => self.dense(product, input, output),
             Operation::AddNormed(norm) => {
                 let launch = Launch::new(
                     Kernel::AddNormed,
@@ -101,13 +100,13 @@ impl Scheduler<'_> {
                         .count("columns", self.model.widths[buffers[0]])
                         .real("epsilon", norm.epsilon),
                 );
-                Ok("add_normed")
             }
-            Operation::Attention(op) => self.attention(op, input, output).map(|()| "attention"),
-            Operation::DeltaNet(op) => self.delta_net(op, input, output).map(|()| "delta_net"),
-            Operation::Experts(op) => self.experts(op, input, output).map(|()| "experts"),
-            Operation::Narrow(buffers) => self.narrow(buffers).map(|()| "narrow"),
+            Operation::Attention(op) => self.attention(op, input, output)?,
+            Operation::DeltaNet(op) => self.delta_net(op, input, output)?,
+            Operation::Experts(op) => self.experts(op, input, output)?,
+            Operation::Narrow(buffers) => self.narrow(buffers)?,
         }
+        Ok(())
     }
 
     fn embed(&mut self) {
@@ -150,12 +149,11 @@ impl Scheduler<'_> {
     }
 
     fn multiply(&mut self, product: &Product, operands: Operands) {
-        for shard in &product.shards {
+        for shard in &product.parts {
             self.launches.push(product.launch(shard, operands));
             self.bytes += shard.experts.min(operands.rows) * shard.weight_bytes();
-            self.multiply_adds +=
-                (operands.rows * shard.outputs * shard.columns) << usize::from(product.is_gated());
         }
+        self.multiply_adds += product.multiply_adds(operands.rows);
     }
 
     fn dense(&mut self, product: &Product, input: &Buffer, output: &Buffer) {
@@ -172,7 +170,7 @@ impl Scheduler<'_> {
     }
 
     fn dense_into(&mut self, product: &Product, input: &Buffer, area: Area) -> Result<Buffer> {
-        let output = self.workspace.area(area, self.rows * product.outputs())?;
+        let output = self.workspace.area(area, self.rows * product.outputs)?;
         self.dense(product, input, &output);
         Ok(output)
     }
@@ -191,7 +189,7 @@ impl Scheduler<'_> {
             .workspace
             .area(Area::Partials, partials * op.heads * (size + 2))?;
         let [keys, values] =
-            [attention.keys, attention.values].map(|shelf| self.model.pages.buffer(shelf));
+            [attention.keys, attention.values].map(|shelf| self.context.pages.buffer(shelf));
         let shaped = |launch: Launch| {
             launch
                 .count("heads", op.heads)
@@ -251,7 +249,7 @@ impl Scheduler<'_> {
             .workspace
             .area(Area::Mixed, self.rows * (channels + 4 * op.value_heads))?;
         let [history, state] =
-            [net.history, net.state].map(|shelf| self.model.states.buffer(shelf));
+            [net.history, net.state].map(|shelf| self.context.states.buffer(shelf));
         let shaped = |launch: Launch| {
             launch
                 .count("key_heads", op.key_heads)
@@ -280,14 +278,13 @@ impl Scheduler<'_> {
         .flag("tiled_heads", op.tiled_heads);
         let gate = convolve.again(Kernel::Gate, [self.rows, op.value_heads, 1]);
         self.launches.extend([convolve, scan, gate]);
-        let entries = op.value_heads * op.key_size * op.value_size;
-        (self.bytes, self.multiply_adds) = (4 * spans * entries, 3 * self.rows * entries);
+        (self.bytes, self.multiply_adds) = self.plan.delta_net_work(op);
         Ok(())
     }
 
     fn experts(&mut self, op: &Experts, input: &Buffer, output: &Buffer) -> Result<()> {
         let [gated, down] = &op.routed;
-        let (tokens, rows, columns) = (self.rows, self.rows * op.chosen, down.outputs());
+        let (tokens, rows, columns) = (self.rows, self.rows * op.chosen, down.outputs);
         let logits = &self.dense_into(&op.router, input, Area::RouterLogits)?;
         let choices = &self.workspace.area(Area::Choices, rows)?;
         let shares = &self.workspace.area(Area::Shares, rows)?;
@@ -296,7 +293,7 @@ impl Scheduler<'_> {
             launch
                 .count("experts", op.count)
                 .count("chosen", op.chosen)
-                .count("logit_width", op.router.outputs())
+                .count("logit_width", op.router.outputs)
         };
         let choose = shaped(Launch::new(
             Kernel::Choose,
@@ -315,7 +312,7 @@ impl Scheduler<'_> {
         };
         self.launches.extend([choose].into_iter().chain(list));
 
-        let hidden = &self.workspace.area(Area::Hidden, rows * gated.outputs())?;
+        let hidden = &self.workspace.area(Area::Hidden, rows * gated.outputs)?;
         let results = &self.workspace.area(Area::Results, rows * columns)?;
         self.multiply(
             gated,

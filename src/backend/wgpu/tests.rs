@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use super::*;
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::cases::{self, Case};
-use crate::backend::gpu::trials::{self, Expected, Sequences};
-use crate::backend::{Allowed, Draw, Sampling, sampler};
+use crate::backend::gpu::layout::Layout;
+use crate::backend::gpu::trials::{self, Expected, step_of};
 use crate::weights::{FloatType, Format, random};
 
 /// Scales, keys and values are halves, which carry 11 bits.
@@ -27,14 +27,6 @@ fn open(binding_bytes: u64) -> Option<Arc<Device>> {
 fn device() -> Option<Arc<Device>> {
     static DEVICE: LazyLock<Option<Arc<Device>>> = LazyLock::new(|| open(u64::MAX));
     DEVICE.clone()
-}
-
-fn step_of(backend: &mut dyn Backend, tokens: usize) -> Step {
-    let mut all = Sequences::new(backend);
-    let sequence = all.start();
-    Step {
-        spans: vec![all.span(sequence, tokens, Some(1))],
-    }
 }
 
 fn assert_close(name: &str, errors: &[f32]) {
@@ -80,6 +72,26 @@ fn products_match_the_cpu_in_every_format() {
 }
 
 #[test]
+fn act_order_weights_stay_packed_and_match_the_cpu() {
+    let Some(device) = device() else { return };
+    for case in cases::act_order() {
+        let (model, _) = model::load(&device, &case.program).unwrap();
+        let products = model.operations.iter().flat_map(|(_, op, _)| match op {
+            model::Operation::Product(product) => std::slice::from_ref(product),
+            model::Operation::Experts(op) => &op.routed,
+            _ => &[],
+        });
+        let layouts = Vec::from_iter(products.flat_map(|it| &it.parts).map(|part| part.layout));
+        assert!(matches!(layouts[..], [_, _, ..]), "{}", case.name);
+        assert!(
+            layouts.iter().all(|&it| it == Layout::Bits4Group32),
+            "{layouts:?}"
+        );
+        assert_prompts_match(&device, case);
+    }
+}
+
+#[test]
 fn attention_matches_the_cpu() {
     assert_batches_match(cases::attention);
 }
@@ -104,12 +116,12 @@ fn matrices_larger_than_a_binding_are_split() {
     let head = random::weight(F16, [1500, 256], 9);
     (dense.program.head, dense.twin.head) = (head.clone(), head);
     for case in [dense, cases::experts().swap_remove(0)] {
-        let model = Model::load(&device, &case.program).unwrap();
+        let (model, _) = model::load(&device, &case.program).unwrap();
         let split = match &model.operations[0].1 {
             model::Operation::Experts(op) => &op.routed[0],
             _ => &model.head,
         };
-        assert!(split.shards.len() > 1, "{}", case.name);
+        assert!(split.parts.len() > 1, "{}", case.name);
         assert_prompts_match(&device, case);
     }
 
@@ -151,25 +163,7 @@ fn timing_names_every_operation_and_changes_no_logit() {
 #[test]
 fn logits_that_are_not_numbers_and_unknown_tokens_are_errors() {
     let Some(device) = device() else { return };
-    let program = Program {
-        embedding_scale: f32::NAN,
-        ..cases::products().swap_remove(0).program
-    };
-    let mut wgpu = Wgpu::on(device, &program).unwrap();
-    let mut step = step_of(&mut wgpu, 1);
-    let draw = Draw {
-        allowed: Allowed::Below(100),
-        sampling: Sampling::GREEDY,
-        position: 0,
-        penalized: Vec::new(),
-    };
-    wgpu.forward(&step).unwrap();
-    assert_eq!(wgpu.pick(&[Want::Token(draw)]), Err(sampler::not_finite()));
-    step.spans[0].tokens[0] = 1 << 20;
-    assert_eq!(
-        wgpu.forward(&step).unwrap_err().kind,
-        ErrorKind::InvalidInput
-    );
+    trials::assert_faults_are_errors(|program| Wgpu::on(device, &program).unwrap());
 }
 
 #[test]

@@ -42,9 +42,9 @@ fn matmul(@builtin(workgroup_id) block: vec3u, @builtin(local_invocation_index) 
             }
             if thread < 8 * TOKENS {
                 let at = index * 32 + side * 16 + thread % 8 / 4 * 8 + thread % 4;
-                let gains = norm_quad(at);
+                let gains = norm_quad(expert, at);
                 for (var i = 0u; i < FETCHED; i++) {
-                    let raw = input_quad(fetched_rows[i], at);
+                    let raw = input_quad(fetched_rows[i], expert, at);
                     squares[i] += dot(raw, raw);
                     activations[i * 256 + thread] = raw * gains;
                 }

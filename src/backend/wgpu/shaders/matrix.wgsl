@@ -1,5 +1,5 @@
-// Reads the weight layouts that gpu/layout.rs writes. A shard is `[experts, p.tiles, p.chunks]`
-// chunks, and then the terms of all its tiles from `p.terms`.
+// Reads the weight layouts that gpu/pack.rs writes. A shard is `[experts, p.tiles, p.chunks]`
+// chunks, then the terms of all its tiles from `p.terms`, then under act-order each expert's inputs.
 
 @group(0) @binding(1) var<storage> matrix: array<vec4u>;
 

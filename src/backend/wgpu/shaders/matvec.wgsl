@@ -17,9 +17,9 @@ fn matvec(@builtin(workgroup_id) block: vec3u, @builtin(local_invocation_index) 
         for (var part = 0u; part < 4; part++) {
             let at = index * 32 + part * 8 + thread % 4;
             let weights = unpack(chunk, part);
-            let gains = norm_quad(at);
+            let gains = norm_quad(expert, at);
             for (var i = 0u; i < TOKENS; i++) {
-                let raw = input_quad(min(first_row + i, p.rows - 1), at);
+                let raw = input_quad(min(first_row + i, p.rows - 1), expert, at);
                 let values = raw * gains;
                 sums[i] += vec3(dot(weights.low, values), dot(weights.high, values), dot(raw, raw));
             }

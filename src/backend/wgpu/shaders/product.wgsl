@@ -11,18 +11,35 @@ const STORE = 0u;
 const ADD = 1u;
 const GATE_SILU = 2u;
 
-// `at` is the first of the two pairs that match a lane's `Quads`. Columns past the end are zeros.
-fn input_quad(row: u32, at: u32) -> vec4f {
-    let pairs = p.columns / 2;
-    if at >= pairs { return vec4f(); }
-    let start = row / p.rows_per_input * pairs + at;
-    return vec4(input[start], select(vec2f(), input[start + 4], at + 4 < pairs));
+// Under act-order, the inputs that a lane's four stored columns multiply.
+fn sorted_inputs(expert: u32, at: u32) -> vec4u {
+    return matrix[p.order + expert * (p.columns / 4) + at / 8 * 4 + at % 4];
 }
 
-fn norm_quad(at: u32) -> vec4f {
-    if p.normed == 0 { return vec4(1.0); }
+// `at` is the first of the two pairs that match a lane's `Quads`. Columns past the end are zeros.
+fn input_quad(row: u32, expert: u32, at: u32) -> vec4f {
+    let pairs = p.columns / 2;
+    if at >= pairs { return vec4f(); }
+    let start = row / p.rows_per_input * pairs;
+    if p.order != 0 {
+        let columns = sorted_inputs(expert, at);
+        let pair = start + columns / 2;
+        let side = columns % 2;
+        return vec4(input[pair.x][side.x], input[pair.y][side.y], input[pair.z][side.z], input[pair.w][side.w]);
+    }
+    return vec4(input[start + at], select(vec2f(), input[start + at + 4], at + 4 < pairs));
+}
+
+fn norm_quad(expert: u32, at: u32) -> vec4f {
     let last = p.columns / 2 - 1;
-    return vec4(norm[min(at, last)], norm[min(at + 4, last)]);
+    if p.normed == 0 || at > last { return vec4(1.0); }
+    if p.order != 0 {
+        let columns = sorted_inputs(expert, at);
+        let pair = columns / 2;
+        let side = columns % 2;
+        return vec4(norm[pair.x][side.x], norm[pair.y][side.y], norm[pair.z][side.z], norm[pair.w][side.w]);
+    }
+    return vec4(norm[at], norm[min(at + 4, last)]);
 }
 
 // Stores one row's sums for rows g and g + 8 of a tile; in a gated matrix, gate and up.
