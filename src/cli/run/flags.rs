@@ -178,16 +178,19 @@ pub struct BatchFlags {
 impl BatchFlags {
     /// A flag that is given without the `--batch-jsonl` that it needs.
     pub fn stray(&self) -> Option<&'static str> {
-        let flags = [
+        let flag = first_given([
             ("--template", self.template.is_some()),
             ("--keep", !self.keep.is_empty()),
             ("--output", self.output.is_some()),
             ("--shard", self.shard.is_some()),
             ("--batch-size", self.batch_size.is_some()),
-        ];
-        let (name, _) = flags.into_iter().find(|&(_, given)| given)?;
-        self.batch_jsonl.is_none().then_some(name)
+        ]);
+        flag.filter(|_| self.batch_jsonl.is_none())
     }
+}
+
+pub fn first_given<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'static str> {
+    (settings.into_iter()).find_map(|(name, given)| given.then_some(name))
 }
 
 #[derive(Clone, Copy)]

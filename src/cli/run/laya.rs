@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Once};
 
-use super::flags::{Args, Switch};
+use super::flags::{Args, Switch, first_given};
 use super::prepare::Prepared;
 use super::request::{DEFAULT_REPEAT_LAST_N, DEFAULT_SEED, TaskSettings};
 use crate::cli::console;
@@ -44,10 +44,6 @@ fn generating_field(task: &TaskSettings) -> Option<&'static str> {
         ("`temperature`", task.sampling.temperature != 0.0),
         ("`seed`", task.sampling.seed != DEFAULT_SEED),
     ])
-}
-
-fn first_given<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'static str> {
-    (settings.into_iter()).find_map(|(name, given)| given.then_some(name))
 }
 
 pub fn refuse(setting: &str) -> Error {
