@@ -29,7 +29,6 @@ use self::scratch::{Area, Scratch, logit_width};
 use super::gpu::NONE;
 use super::gpu::draws::Draws;
 use super::gpu::plan::{Division, Plan};
-use super::program::Op;
 use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want, sampler};
 use crate::error::{ErrorKind, Result};
 
@@ -191,12 +190,7 @@ impl Cuda {
 }
 
 fn divide_attention(program: &Program, multiprocessors: usize) -> Result<Division> {
-    let (mut group, mut kv_heads) = (1, 1);
-    for op in program.layers.iter().flatten() {
-        if let Op::Attention(op) = op {
-            (group, kv_heads) = (group.max(op.heads / op.kv_heads), kv_heads.max(op.kv_heads));
-        }
-    }
+    let (group, kv_heads) = program.attention_heads();
     if group > ATTENTION_ROWS {
         return Err(ErrorKind::BackendUnavailable.because(format!(
             "{group} query heads share a key-value head; the CUDA kernels take {ATTENTION_ROWS}"

@@ -2,11 +2,22 @@
 
 use super::plan::Plan;
 use crate::backend::Step;
-use crate::backend::program::{Attention, DeltaNet, Experts, Program};
+use crate::backend::program::{Attention, DeltaNet, Experts, Op, Program};
 use crate::error::{ErrorKind, Result};
 use crate::weights::{Bytes, Dense, FloatType, Weight};
 
 impl Program {
+    /// The most query heads that share a key-value head, and the most key-value heads.
+    pub fn attention_heads(&self) -> (usize, usize) {
+        let (mut group, mut kv_heads) = (1, 1);
+        for op in self.layers.iter().flatten() {
+            if let Op::Attention(op) = op {
+                (group, kv_heads) = (group.max(op.heads / op.kv_heads), kv_heads.max(op.kv_heads));
+            }
+        }
+        (group, kv_heads)
+    }
+
     /// Whether the embedding and the head are the same bytes, which a device then stores once.
     pub fn has_tied_head(&self) -> bool {
         let storage = |weight: &Weight| match weight {

@@ -24,7 +24,6 @@ use self::schedule::{ATTENTION_ROWS, schedule};
 use self::timer::Timer;
 use self::workspace::Workspace;
 use super::gpu::plan::{Division, Plan};
-use super::program::Op;
 use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
 use crate::error::{ErrorKind, Result};
 
@@ -96,13 +95,9 @@ impl Wgpu {
 }
 
 fn divide_attention(program: &Program) -> Division {
-    let attention = program.layers.iter().flatten().find_map(|op| match op {
-        Op::Attention(op) => Some((op.heads, op.kv_heads)),
-        _ => None,
-    });
-    let (heads, kv_heads) = attention.unwrap_or((1, 1));
+    let (group, kv_heads) = program.attention_heads();
     Division {
-        stretch_tokens: (ATTENTION_ROWS * kv_heads / heads).max(1),
+        stretch_tokens: (ATTENTION_ROWS / group).max(1),
         stretches: ATTENTION_WORKGROUPS.div_ceil(kv_heads),
     }
 }
