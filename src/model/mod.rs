@@ -1,7 +1,6 @@
 //! Architectures: one transformer that becomes a [`Program`], and an adapter for candle's models.
 
 pub mod candle;
-mod family;
 pub mod laya;
 pub mod random;
 mod rope;
@@ -10,25 +9,15 @@ mod transformer;
 use crate::backend::Program;
 use crate::error::{ErrorKind, Result};
 use crate::weights::{Header, Tensors};
-use family::Family;
 
 /// Whether the `cpu`, `cuda` and `wgpu` paths can run this model, and if not, why.
 pub fn supports(header: &Header) -> Result<(), String> {
-    native_family(header).map(drop)
-}
-
-/// The model as operations on its mapped weights. `context` is the most positions that a sequence
-/// will have: Phi-3 rotates differently past the length that it was first trained on.
-pub fn program(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
-    let family =
-        native_family(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
-    Ok(transformer::build(header, family, tensors, context)?)
-}
-
-fn native_family(header: &Header) -> Result<Family, String> {
     let architecture = header.architecture;
-    let family = Family::of(architecture)
-        .ok_or_else(|| format!("the native engine lacks the {architecture} architecture"))?;
+    if !architecture.family().native {
+        return Err(format!(
+            "the native engine lacks the {architecture} architecture"
+        ));
+    }
     let delta_sizes = header
         .delta_net
         .iter()
@@ -40,6 +29,13 @@ fn native_family(header: &Header) -> Result<Family, String> {
         Some(size) => Err(format!(
             "the model's heads have size {size}, and the native engine needs a multiple of 16 up to 256"
         )),
-        None => Ok(family),
+        None => Ok(()),
     }
+}
+
+/// The model as operations on its mapped weights. `context` is the most positions that a sequence
+/// will have: Phi-3 rotates differently past the length that it was first trained on.
+pub fn program(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
+    supports(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
+    Ok(transformer::build(header, tensors, context)?)
 }

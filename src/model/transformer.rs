@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Family, rope};
+use super::rope;
 use crate::backend::program::{
-    AddNormed, Attention, Buffer, DeltaNet, Expert, Experts, Glu, Linear, Norm, Op, Program, Rope,
-    SharedExpert,
+    Activation, AddNormed, Attention, Buffer, DeltaNet, Expert, Experts, Glu, Linear, Norm, Op,
+    Program, Rope, SharedExpert,
 };
 use crate::weights::{
-    DeltaNetSizes, ExpertSizes, Header, Mixer, Part, Tensors, Weight, WeightError,
+    DeltaNetSizes, ExpertSizes, Family, GateFunction, Header, Mixer, Part, Tensors, Weight,
+    WeightError,
 };
 
 type Result<T> = std::result::Result<T, WeightError>;
@@ -28,7 +29,7 @@ enum Role {
 
 struct Builder<'a> {
     header: &'a Header,
-    family: Family,
+    family: &'static Family,
     tensors: &'a dyn Tensors,
     rope: Arc<Rope>,
     window_rope: Option<Arc<Rope>>,
@@ -37,12 +38,8 @@ struct Builder<'a> {
     ops: Vec<Op>,
 }
 
-pub fn build(
-    header: &Header,
-    family: Family,
-    tensors: &dyn Tensors,
-    context: usize,
-) -> Result<Program> {
+pub fn build(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
+    let family = header.architecture.family();
     let table = |rotation| Arc::new(rope::table(rotation, context));
     let mut builder = Builder {
         header,
@@ -189,27 +186,17 @@ impl Builder<'_> {
             feed_forward: width,
             ..
         } = self.header;
-        let (gate, up) = if self.family.fused_projections {
-            let both = self.matrix(Part::Up, 2 * width, hidden)?;
-            (both.rows(0..width)?, both.rows(width..2 * width)?)
+        let fused = self.family.fused_projections;
+        let rows = if fused { 2 * width } else { width };
+        let (gate, up) = if fused {
+            let both = self.matrix(Part::Up, rows, hidden)?;
+            (both.rows(0..width)?, both.rows(width..rows)?)
         } else {
-            (
-                self.matrix(Part::Gate, width, hidden)?,
-                self.matrix(Part::Up, width, hidden)?,
-            )
+            let gate = self.matrix(Part::Gate, rows, hidden)?;
+            (gate, self.matrix(Part::Up, rows, hidden)?)
         };
         for part in [Part::Gate, Part::Up] {
-            if self
-                .bias(
-                    part,
-                    if self.family.fused_projections {
-                        2 * width
-                    } else {
-                        width
-                    },
-                )?
-                .is_some()
-            {
+            if self.bias(part, rows)?.is_some() {
                 return Err(WeightError::FeedForwardBias { layer: self.layer });
             }
         }
@@ -219,7 +206,10 @@ impl Builder<'_> {
             norm: self.norm(Part::FeedForwardNorm, hidden)?,
             gate,
             up,
-            activation: self.family.activation,
+            activation: match self.family.gate_function {
+                Some(GateFunction::GeluTanh) => Activation::GeluTanh,
+                _ => Activation::Silu,
+            },
             output,
         }));
         self.add_to_residual(output, Part::Down, Part::AfterFeedForwardNorm)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::safetensors::{Config, Packer};
 use super::{
-    Architecture, Catalog, Container, Header, Name, Part, Tensors, Weight, WeightError, gguf,
-    in_file, safetensors,
+    Catalog, Container, Header, Name, Part, Tensors, Weight, WeightError, gguf, in_file,
+    safetensors,
 };
 use crate::error::Result;
 use crate::source::{ModelFiles, WeightFiles};
@@ -45,7 +45,7 @@ impl Checkpoint {
             }
             WeightFiles::Safetensors(shards) => {
                 let catalog = safetensors::open(shards)?;
-                let config = Config::open(&files.required_companion("config.json")?)?;
+                let config = Config::open(files, "config.json")?;
                 let packer = Packer::of(&config, files).map_err(in_file(&files.path))?;
                 let header = safetensors::header(&config, packer.map(|packer| packer.quantizer));
                 (header, catalog, Description::Config(config), packer)
@@ -95,7 +95,7 @@ impl Checkpoint {
         let named_for_mixer = if self.is_gguf() {
             architecture.is_hybrid()
         } else {
-            !architecture.is_gemma()
+            !architecture.family().output_norms
         };
         match part {
             Part::Embedding | Part::HeadNorm | Part::Head if self.is_gguf() => spelling.to_owned(),
@@ -107,7 +107,7 @@ impl Checkpoint {
             Part::FeedForwardNorm if named_for_mixer => {
                 self.in_layer(layer, Part::AfterMixerNorm.spelling(container))
             }
-            Part::Up if architecture == Architecture::Phi3 && !self.is_gguf() => {
+            Part::Up if architecture.family().fused_projections && !self.is_gguf() => {
                 self.in_layer(layer, "mlp.gate_up_proj")
             }
             _ => self.in_layer(layer, spelling),
@@ -144,8 +144,7 @@ impl Checkpoint {
             ));
             convolution.is_ok_and(|tensor| tensor.shape.last() == Some(&1))
         };
-        let architecture = self.header.architecture;
-        !self.is_gguf() && (architecture.is_gemma() || architecture.is_hybrid() && !converted())
+        !self.is_gguf() && self.header.architecture.family().centred_norms && !converted()
     }
 }
 

@@ -290,7 +290,7 @@ fn divides(part_name: &str, part: usize, whole_name: &str, whole: usize) -> Resu
     ))
 }
 
-fn positive(what: &str, found: f32) -> Result<()> {
+pub(super) fn positive(what: &str, found: f32) -> Result<()> {
     if found.is_finite() && found > 0.0 {
         return Ok(());
     }

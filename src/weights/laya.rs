@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::header::{MAX_LAYERS, positive, within};
 use super::safetensors::{self, Config};
 use super::settings::Settings;
 use super::{Catalog, Weight};
@@ -10,7 +11,6 @@ use crate::source::{ModelFiles, WeightFiles};
 
 const HEAD_SETTINGS: &str = "rl_agent_config.json";
 const ENCODER_SETTINGS: &str = "encoder/config.json";
-const MAX_LAYERS: usize = 1024;
 const MAX_SIZE: usize = 1 << 24;
 
 /// Opening maps the file and reads its header, but no weights.
@@ -54,15 +54,9 @@ impl LayaCheckpoint {
     }
 
     pub fn open(files: &ModelFiles) -> Result<Self> {
-        let file = |name| {
-            Ok::<_, crate::error::Error>(File {
-                name,
-                config: Config::open(&files.required_companion(name)?)?,
-            })
-        };
         Ok(Self {
-            encoder: EncoderSettings::read(&file(ENCODER_SETTINGS)?)?,
-            head: HeadSettings::read(&file(HEAD_SETTINGS)?)?,
+            encoder: EncoderSettings::read(&Config::open(files, ENCODER_SETTINGS)?)?,
+            head: HeadSettings::read(&Config::open(files, HEAD_SETTINGS)?)?,
             catalog: safetensors::open(files.weights.paths())?,
         })
     }
@@ -77,25 +71,25 @@ impl LayaCheckpoint {
 }
 
 impl EncoderSettings {
-    fn read(file: &File) -> Result<Self> {
+    fn read(file: &Config) -> Result<Self> {
         file.require("model_type", "modernbert")?;
         file.require("hidden_activation", "gelu")?;
         for key in ["attention_bias", "mlp_bias", "norm_bias"] {
             file.require(key, false)?;
         }
         file.require("rope_scaling", ())?;
-        let hidden = file.count("hidden_size", None, MAX_SIZE)?;
-        let heads = file.count("num_attention_heads", None, MAX_SIZE)?;
+        let hidden = count(file, "hidden_size", None, MAX_SIZE)?;
+        let heads = count(file, "num_attention_heads", None, MAX_SIZE)?;
         if !hidden.is_multiple_of(2 * heads) {
             let expected = format!("heads of an even size that add up to {hidden}");
             return Err(file.unsupported("num_attention_heads", heads, &expected));
         }
         Ok(Self {
-            vocabulary: file.count("vocab_size", None, MAX_SIZE)?,
+            vocabulary: count(file, "vocab_size", None, MAX_SIZE)?,
             hidden,
-            feed_forward: file.count("intermediate_size", None, MAX_SIZE)?,
+            feed_forward: count(file, "intermediate_size", None, MAX_SIZE)?,
             heads,
-            epsilon: file.number_or("norm_eps", 1e-5)?,
+            epsilon: positive_number(file, "norm_eps", 1e-5)?,
             slides: slides(file)?,
             reach: file.size_or("local_attention", 128)? / 2,
             global_rope_base: rope_base(file, "full_attention", "global_rope_theta", 160_000.0)?,
@@ -104,10 +98,10 @@ impl EncoderSettings {
     }
 }
 
-fn slides(file: &File) -> Result<Vec<bool>> {
-    let layers = file.count("num_hidden_layers", None, MAX_LAYERS)?;
+fn slides(file: &Config) -> Result<Vec<bool>> {
+    let layers = count(file, "num_hidden_layers", None, MAX_LAYERS)?;
     let Some(kinds) = file.get::<Vec<String>>("layer_types")? else {
-        let period = file.count("global_attn_every_n_layers", Some(3), MAX_SIZE)?;
+        let period = count(file, "global_attn_every_n_layers", Some(3), MAX_SIZE)?;
         return Ok((0..layers).map(|layer| layer % period != 0).collect());
     };
     let slides = kinds.iter().map(|kind| match kind.as_str() {
@@ -125,22 +119,22 @@ fn slides(file: &File) -> Result<Vec<bool>> {
 }
 
 /// transformers 5 keeps a kind of layer's rotation under `rope_parameters`.
-fn rope_base(file: &File, kind: &str, older_key: &str, default: f32) -> Result<f32> {
-    let all = file.object("rope_parameters")?;
-    let own = all.object(kind)?;
-    let mut base = file.number_or(older_key, default)?;
+fn rope_base(file: &Config, kind: &str, older_key: &str, default: f32) -> Result<f32> {
+    let all = file.object_or_empty("rope_parameters")?;
+    let own = all.object_or_empty(kind)?;
+    let mut base = positive_number(file, older_key, default)?;
     for parameters in [all, own] {
         parameters.require("rope_type", "default")?;
-        base = parameters.number_or("rope_theta", base)?;
+        base = positive_number(&parameters, "rope_theta", base)?;
     }
     Ok(base)
 }
 
 impl HeadSettings {
-    fn read(file: &File) -> Result<Self> {
+    fn read(file: &Config) -> Result<Self> {
         file.require("option_layout", "sequential")?;
         let [general, ..] = file.get::<[f32; 3]>("temperature")?.unwrap_or([1.0; 3]);
-        let by_options = file.object("temperature_by_options")?;
+        let by_options = file.object_or_empty("temperature_by_options")?;
         let mut temperatures = [general; 4];
         for (temperature, options) in temperatures.iter_mut().zip(["2", "3-5", "6-10", "11+"]) {
             let fitted = by_options.number_or(&format!("choice:{options}"), general)?;
@@ -149,8 +143,8 @@ impl HeadSettings {
         }
         Ok(Self {
             layers: file.size_or("head_layers", 2)?,
-            context_length: file.count("max_len", Some(512), MAX_SIZE)?,
-            question_length: file.count("head_max_len", Some(192), MAX_SIZE)?,
+            context_length: count(file, "max_len", Some(512), MAX_SIZE)?,
+            question_length: count(file, "head_max_len", Some(192), MAX_SIZE)?,
             temperatures,
         })
     }
@@ -161,57 +155,14 @@ impl HeadSettings {
     }
 }
 
-/// An object of one of the settings files.
-struct File {
-    name: &'static str,
-    config: Config,
+fn count(file: &Config, key: &str, default: Option<usize>, most: usize) -> Result<usize> {
+    let count = default.map_or_else(|| file.size(key), |default| file.size_or(key, default))?;
+    within(&file.describe(key), count, most).map(|()| count)
 }
 
-impl File {
-    fn get<T: serde::de::DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.config.get_as(key, || self.describe(key))
-    }
-
-    /// Empty if absent.
-    fn object(&self, key: &str) -> Result<Self> {
-        Ok(Self {
-            name: self.name,
-            config: Config(self.get(key)?.unwrap_or_default()),
-        })
-    }
-
-    /// Refuses any other value of a setting that tenon knows one value of.
-    fn require(&self, key: &str, expected: impl Into<serde_json::Value>) -> Result<()> {
-        let expected = expected.into();
-        match self.config.0.get(key) {
-            Some(found) if *found != expected => {
-                Err(self.unsupported(key, found, &expected.to_string()))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn count(&self, key: &str, default: Option<usize>, most: usize) -> Result<usize> {
-        let count = default.map_or_else(|| self.size(key), |default| self.size_or(key, default))?;
-        if !(1..=most).contains(&count) {
-            return Err(self.unsupported(key, count, &format!("1 to {most}")));
-        }
-        Ok(count)
-    }
-}
-
-impl Settings for File {
-    fn describe(&self, key: &str) -> String {
-        format!("`{key}` in {}", self.name)
-    }
-
-    fn optional_size(&self, key: &str) -> Result<Option<usize>> {
-        self.get(key)
-    }
-
-    fn optional_number(&self, key: &str) -> Result<Option<f32>> {
-        self.get(key)
-    }
+fn positive_number(file: &Config, key: &str, default: f32) -> Result<f32> {
+    let number = file.number_or(key, default)?;
+    positive(&file.describe(key), number).map(|()| number)
 }
 
 /// Refuses a Laya folder where a model that generates is needed.

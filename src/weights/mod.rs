@@ -18,7 +18,7 @@ mod settings;
 mod unpack;
 mod weight;
 
-pub use architecture::Architecture;
+pub use architecture::{Architecture, Family, GateFunction};
 pub use block_format::BlockFormat;
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};

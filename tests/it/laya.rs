@@ -277,6 +277,12 @@ fn an_unsupported_variant_is_refused_by_name() {
             "head.layers.2",
         ),
         ("encoder/config.json", json!({"mlp_bias": true}), "mlp_bias"),
+        ("encoder/config.json", json!({"norm_eps": -1}), "norm_eps"),
+        (
+            "encoder/config.json",
+            json!({"local_rope_theta": 0}),
+            "local_rope_theta",
+        ),
         (
             "encoder/config.json",
             json!({"num_attention_heads": 0}),

@@ -262,3 +262,10 @@ fn a_settings_file_past_the_limit_is_refused_unread() {
         copy.assert_refused(&[name, "8589934592 bytes", "32 MiB"]);
     }
 }
+
+#[test]
+fn a_refusal_names_the_file_that_holds_the_setting() {
+    let copy = Copy::of("llama");
+    fs::write(copy.model.join("quantize_config.json"), r#"{"bits": 3}"#).unwrap();
+    copy.assert_refused(&["`bits` in quantize_config.json is 3"]);
+}

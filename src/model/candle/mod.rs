@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use candle_core::{DType, Tensor};
 
-use super::{Family, transformer};
+use super::transformer;
 use crate::backend::{
     Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Span, StateId, Step, Traits, Want, sampler,
 };
@@ -46,20 +46,17 @@ pub fn supports(header: &Header) -> Result<(), String> {
     {
         return Err(format!("candle does not read {} weights", format.name()));
     }
-    match Family::of(header.architecture) {
-        _ if header.architecture.is_hybrid() => Err(format!(
-            "candle lacks the {} architecture",
-            header.architecture
-        )),
-        Some(_) => Ok(()),
-        None => stock::loader(header, max_context(header)).map(drop),
+    match header.architecture {
+        hybrid if hybrid.is_hybrid() => Err(format!("candle lacks the {hybrid} architecture")),
+        native if native.family().native => Ok(()),
+        _ => stock::loader(header, max_context(header)).map(drop),
     }
 }
 
 /// The most positions that these paths can give a sequence: the models that only
 /// candle-transformers has are right only while a sequence fits their sliding window.
 pub fn max_context(header: &Header) -> usize {
-    let window = shortest_window(header).filter(|_| Family::of(header.architecture).is_none());
+    let window = shortest_window(header).filter(|_| !header.architecture.family().native);
     header.context_length.min(window.unwrap_or(usize::MAX))
 }
 
@@ -136,9 +133,8 @@ fn decoder(
 ) -> Result<Box<dyn Decoder>> {
     let header = &checkpoint.header;
     // Building the program also checks every tensor, which candle's loaders do not.
-    let family = Family::of(header.architecture);
-    let program = family
-        .map(|family| transformer::build(header, family, checkpoint, context))
+    let program = (header.architecture.family().native)
+        .then(|| transformer::build(header, checkpoint, context))
         .transpose()?;
     let loaded = match (stock::loader(header, context), program) {
         (Ok(load), None) => stock::load(load, checkpoint, context, device),

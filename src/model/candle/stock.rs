@@ -132,7 +132,7 @@ pub fn load(loader: Loader, checkpoint: &Checkpoint, context: usize, device: &De
                 device.clone(),
             );
             load(
-                Settings::new(config.0.clone(), checkpoint, context),
+                Settings::new(config.values.clone(), checkpoint, context),
                 tensors,
             )
         }

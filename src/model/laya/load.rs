@@ -10,7 +10,7 @@ use crate::backend::cpu::encoder::{
 use crate::backend::program::{Norm, Rope};
 use crate::error::{ErrorKind, Result};
 use crate::model::rope;
-use crate::weights::{LayaCheckpoint, RopeScaling, Rotation};
+use crate::weights::{LayaCheckpoint, Rotation};
 
 /// The head is PyTorch's `TransformerEncoderLayer`, and no settings file gives its sizes.
 const HEAD_EPSILON: f32 = 1e-5;
@@ -134,13 +134,7 @@ impl Reader<'_> {
     }
 
     fn rope(&self, base: f32) -> Arc<Rope> {
-        let rotation = Rotation {
-            base,
-            dimensions: self.hidden / self.checkpoint.encoder.heads,
-            interleaved: false,
-            scaling: RopeScaling::None,
-            magnitude: 1.0,
-        };
+        let rotation = Rotation::plain(base, self.hidden / self.checkpoint.encoder.heads);
         Arc::new(rope::table(&rotation, self.checkpoint.head.context_length))
     }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use cursor::corrupt;
 pub use metadata::Metadata;
-pub(super) use settings::header;
+pub(super) use settings::{Keys, header};
 
 use super::{Catalog, in_file};
 use crate::error::Result;

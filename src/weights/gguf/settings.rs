@@ -3,6 +3,7 @@
 use super::Metadata;
 use super::cursor::corrupt;
 use crate::error::Result;
+use crate::weights::architecture::Layers;
 use crate::weights::header::{MAX_LAYERS, within};
 use crate::weights::settings::Settings;
 use crate::weights::{
@@ -11,7 +12,7 @@ use crate::weights::{
 };
 
 /// The keys under one architecture's prefix.
-struct Keys<'a> {
+pub struct Keys<'a> {
     metadata: &'a Metadata,
     catalog: &'a Catalog,
     architecture: Architecture,
@@ -48,28 +49,13 @@ pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
     let hidden = keys.size("embedding_length")?;
     let heads = keys.size("attention.head_count")?;
     let head_size = keys.size_or("attention.key_length", hidden / heads.max(1))?;
-    let layers = keys.layers()?;
     let context_length = keys.size("context_length")?;
-    let rotation = keys.rotation(head_size, context_length)?;
-    let is_gemma3 = architecture == Architecture::Gemma3;
-    if let Some(cap) = keys
-        .optional_number("final_logit_softcapping")?
-        .filter(|cap| is_gemma3 && *cap != 0.0)
-    {
-        return Err(keys.unsupported("final_logit_softcapping", cap, "none"));
-    }
-    // No key says so, but Gemma 3 27B scales by the width that its heads would have had.
-    let scale_width = if is_gemma3 && layers.len() == 62 {
-        hidden / heads.max(1)
-    } else {
-        head_size
-    };
     let occurs = |format: &BlockFormat| {
         catalog
             .iter()
             .any(|(_, tensor)| tensor.element == Element::Block(*format))
     };
-    Ok(Header {
+    let mut header = Header {
         architecture,
         container: Container::Gguf,
         quantizer: None,
@@ -78,27 +64,26 @@ pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
         vocabulary: catalog.get("token_embd.weight")?.shape[0],
         hidden,
         feed_forward: keys.size_or("feed_forward_length", 0)?,
-        layers,
+        layers: keys.layers()?,
         heads,
         kv_heads: keys.size_or("attention.head_count_kv", heads)?,
         head_size,
-        attention_scale: (scale_width as f32).sqrt().recip(),
+        attention_scale: (head_size as f32).sqrt().recip(),
         norm_epsilon: match keys.optional_number("attention.layer_norm_epsilon")? {
             Some(epsilon) => epsilon,
             None => keys.number("attention.layer_norm_rms_epsilon")?,
         },
-        window_rotation: is_gemma3.then_some(Rotation::plain(
-            keys.number_or("rope.freq_base_swa", 1e4)?,
-            rotation.dimensions,
-        )),
-        rotation,
+        rotation: keys.rotation(head_size, context_length)?,
+        window_rotation: None,
         tied_embedding: !catalog.contains("output.weight"),
         experts: keys.experts()?,
         delta_net: architecture
             .is_hybrid()
             .then(|| keys.delta_net())
             .transpose()?,
-    })
+    };
+    (architecture.family().amend_gguf)(&keys, &mut header)?;
+    Ok(header)
 }
 
 impl Keys<'_> {
@@ -118,40 +103,36 @@ impl Keys<'_> {
         let pattern = self
             .metadata
             .integers(&self.full("attention.sliding_window_pattern"))?;
-        Ok(match (self.architecture, pattern.as_deref()) {
-            (hybrid, _) if hybrid.is_hybrid() => Mixer::DeltaNet
-                .between_full_layers(self.size_or("full_attention_interval", 4)?, count),
-            (_, Some(&[period])) => sliding.between_full_layers(period as usize, count),
-            (_, Some(slides)) if slides.len() == count => slides
-                .iter()
-                .map(|&slides| if slides == 0 { Mixer::FULL } else { sliding })
-                .collect(),
-            (Architecture::Gemma2, _) => sliding.between_full_layers(2, count),
-            (Architecture::Gemma3, _) => sliding.between_full_layers(6, count),
-            _ => vec![sliding; count],
-        })
+        Ok(
+            match (self.architecture.family().layers, pattern.as_deref()) {
+                (Layers::Hybrid, _) => Mixer::DeltaNet
+                    .between_full_layers(self.size_or("full_attention_interval", 4)?, count),
+                (_, Some(&[period])) => sliding.between_full_layers(period as usize, count),
+                (_, Some(slides)) if slides.len() == count => slides
+                    .iter()
+                    .map(|&slides| if slides == 0 { Mixer::FULL } else { sliding })
+                    .collect(),
+                (Layers::FullEvery(period), _) => sliding.between_full_layers(period, count),
+                _ => vec![sliding; count],
+            },
+        )
     }
 
     fn rotation(&self, head_size: usize, context_length: usize) -> Result<Rotation> {
-        let base = match self.architecture {
-            Architecture::Gemma3 => self.number("rope.freq_base")?,
-            _ => self.number_or("rope.freq_base", 1e4)?,
-        };
+        let base = self.number_or("rope.freq_base", 1e4)?;
         let mut rotation = Rotation::plain(base, self.size_or("rope.dimension_count", head_size)?);
-        rotation.interleaved =
-            matches!(self.architecture, Architecture::Llama | Architecture::Glm4);
+        rotation.interleaved = self.architecture.family().interleaved_in_gguf;
         rotation.magnitude = self.number_or("rope.scaling.attn_factor", 1.0)?;
         let original = self.size_or("rope.scaling.original_context_length", context_length)?;
         let factor = self.number_or(
             "rope.scaling.factor",
             self.number_or("rope.scale_linear", 0.0)?,
         )?;
+        let pairs = rotation.dimensions.max(2) / 2;
         let divisors = |name| {
-            Ok::<_, crate::error::Error>(
-                self.catalog
-                    .weight(name, &[rotation.dimensions.max(2) / 2])?
-                    .to_f32(),
-            )
+            self.catalog
+                .weight(name, &[pairs])
+                .map(|list| list.to_f32())
         };
         rotation.scaling = match self.metadata.string(&self.full("rope.scaling.type"))? {
             None | Some("none" | "longrope")

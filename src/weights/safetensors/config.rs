@@ -1,39 +1,33 @@
-//! An object of `config.json`, with typed look-ups.
-
-use std::path::Path;
+//! An object of a model's JSON settings, with typed look-ups.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{ErrorKind, Result};
-use crate::source::read_json;
+use crate::source::{ModelFiles, read_json};
 use crate::weights::settings::Settings;
 
-#[derive(Clone, Debug, Default)]
-pub struct Config(pub Map<String, Value>);
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The file that it is from, for messages.
+    file: &'static str,
+    pub values: Map<String, Value>,
+}
 
 impl Config {
-    pub fn open(path: &Path) -> Result<Self> {
-        read_json(path).map(Self)
+    pub fn open(files: &ModelFiles, file: &'static str) -> Result<Self> {
+        let values = read_json(&files.required_companion(file)?)?;
+        Ok(Self { file, values })
     }
 
     /// `None` for null too.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.get_as(key, || self.describe(key))
-    }
-
-    /// As `get`, for another file than `config.json`.
-    pub fn get_as<T: DeserializeOwned>(
-        &self,
-        key: &str,
-        describe: impl Fn() -> String,
-    ) -> Result<Option<T>> {
-        let Some(value) = self.0.get(key) else {
+        let Some(value) = self.values.get(key) else {
             return Ok(None);
         };
         serde_json::from_value(value.clone()).map_err(|error| {
             ErrorKind::InvalidModelFile
-                .because(format!("{} cannot be {value}: {error}", describe()))
+                .because(format!("{} cannot be {value}: {error}", self.describe(key)))
         })
     }
 
@@ -42,20 +36,36 @@ impl Config {
     }
 
     pub fn object(&self, key: &str) -> Result<Option<Self>> {
-        Ok(self.get(key)?.map(Self))
+        Ok(self.get(key)?.map(|values| Self { values, ..*self }))
+    }
+
+    pub fn object_or_empty(&self, key: &str) -> Result<Self> {
+        let values = self.get(key)?.unwrap_or_default();
+        Ok(Self { values, ..*self })
+    }
+
+    /// Refuses any other value of a setting that tenon knows one value of.
+    pub fn require(&self, key: &str, expected: impl Into<Value>) -> Result<()> {
+        let expected = expected.into();
+        match self.values.get(key) {
+            Some(found) if *found != expected => {
+                Err(self.unsupported(key, found, &expected.to_string()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes from `defaults` the keys that are absent here.
     pub fn fill_from(&mut self, defaults: &Value) {
         for (key, value) in defaults.as_object().into_iter().flatten() {
-            self.0.entry(key).or_insert_with(|| value.clone());
+            self.values.entry(key).or_insert_with(|| value.clone());
         }
     }
 }
 
 impl Settings for Config {
     fn describe(&self, key: &str) -> String {
-        format!("`{key}` in config.json")
+        format!("`{key}` in {}", self.file)
     }
 
     fn optional_size(&self, key: &str) -> Result<Option<usize>> {

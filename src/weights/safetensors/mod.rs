@@ -2,12 +2,13 @@
 
 mod config;
 mod packed;
+mod packer;
 mod settings;
 
 use std::path::PathBuf;
 
 pub use config::Config;
-pub(super) use packed::Packer;
+pub(super) use packer::Packer;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 pub(super) use settings::header;
 

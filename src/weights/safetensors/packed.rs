@@ -6,107 +6,12 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::Config;
-use crate::error::Result;
-use crate::source::ModelFiles;
+use super::Packer;
 use crate::weights::catalog::flatten;
-use crate::weights::settings::Settings;
 use crate::weights::unpack::packed::stream_field;
 use crate::weights::{Bytes, Catalog, Decomposed, Packing, Quantizer, WeightError};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Packer {
-    pub quantizer: Quantizer,
-    /// The checkpoint's default group size; `None` for one group a row.
-    group: Option<usize>,
-    /// GPTQ's first format stores each zero less one.
-    zeros_less_one: bool,
-}
-
 impl Packer {
-    /// `None` for a checkpoint of floats.
-    pub fn of(config: &Config, files: &ModelFiles) -> Result<Option<Self>> {
-        let inline = config
-            .object("quantization")?
-            .or(config.object("quantization_config")?);
-        let beside = || {
-            ["quantize_config.json", "quant_config.json"]
-                .into_iter()
-                .find_map(|name| files.companion(name))
-        };
-        let (settings, default_method) = match inline {
-            Some(settings) => (settings, "mlx"),
-            None => match beside() {
-                Some(path) => (Config::open(&path)?, "gptq"),
-                None => return Ok(None),
-            },
-        };
-        let lowercase =
-            |key| Ok::<_, crate::error::Error>(settings.text(key)?.map(|text| text.to_lowercase()));
-        let default_method = if settings.0.contains_key("w_bit") {
-            "awq"
-        } else {
-            default_method
-        };
-        let layout = lowercase("checkpoint_format")?.or(lowercase("format")?);
-        let bits = settings.size_or("bits", settings.size_or("w_bit", 4)?)?;
-        let quantizer = match lowercase("quant_method")?
-            .as_deref()
-            .unwrap_or(default_method)
-        {
-            "awq" => match lowercase("version")?.or(layout.clone()) {
-                Some(version) if version != "gemm" => {
-                    return Err(settings.unsupported("version", version, "AWQ's gemm"));
-                }
-                _ if bits != 4 => return Err(settings.unsupported("bits", bits, "4 for AWQ")),
-                _ => Quantizer::Awq,
-            },
-            "gptq" => match layout.as_deref() {
-                _ if settings.get("is_marlin_format")? == Some(true) => {
-                    return Err(settings.unsupported(
-                        "is_marlin_format",
-                        true,
-                        "plain GPTQ, not Marlin",
-                    ));
-                }
-                None | Some("gptq" | "gptq_v2") if matches!(bits, 4 | 8) => Quantizer::Gptq,
-                None | Some("gptq" | "gptq_v2") => {
-                    return Err(settings.unsupported("bits", bits, "4 or 8 for GPTQ"));
-                }
-                Some(other) => {
-                    return Err(settings.unsupported(
-                        "checkpoint_format",
-                        other,
-                        "gptq or gptq_v2",
-                    ));
-                }
-            },
-            "mlx" => {
-                let overrides = settings.0.values().map(|module| module.get("mode"));
-                let mut modes = overrides.chain([settings.0.get("mode")]).flatten();
-                match modes.find(|mode| *mode != "affine") {
-                    Some(mode) => return Err(settings.unsupported("mode", mode, "MLX's affine")),
-                    None => Quantizer::Mlx,
-                }
-            }
-            other => {
-                return Err(settings.unsupported(
-                    "quant_method",
-                    other,
-                    "awq, gptq or MLX's affine mode",
-                ));
-            }
-        };
-        let group = settings
-            .get::<isize>("group_size")?
-            .or(settings.get("q_group_size")?);
-        Ok(Some(Self {
-            quantizer,
-            group: group.filter(|&group| group > 0).map(isize::cast_unsigned),
-            zeros_less_one: layout.as_deref() != Some("gptq_v2"),
-        }))
-    }
-
     /// `None` if this module was left in floats. All dimensions but the last become rows.
     pub fn read(
         self,

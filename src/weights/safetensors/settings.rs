@@ -1,14 +1,15 @@
 //! `config.json` to a [`Header`].
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Config;
 use crate::error::Result;
+use crate::weights::architecture::Layers;
 use crate::weights::header::{MAX_LAYERS, within};
 use crate::weights::settings::Settings;
 use crate::weights::{
-    Architecture, Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling,
-    Rotation,
+    Architecture, Container, DeltaNetSizes, ExpertSizes, GateFunction, Header, Mixer, Quantizer,
+    RopeScaling, Rotation,
 };
 
 pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
@@ -17,7 +18,8 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
         .ok_or_else(|| file.missing("model_type"))?;
     let architecture = Architecture::named(&model_type, Container::Safetensors)?;
     let mut config = file.object("text_config")?.unwrap_or_else(|| file.clone());
-    config.fill_from(&defaults(architecture));
+    let family = architecture.family();
+    config.fill_from(&(family.config_defaults)());
     refuse_variants(&config, architecture)?;
     let hidden = config.size("hidden_size")?;
     let heads = config.size("num_attention_heads")?;
@@ -25,8 +27,7 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     let context_length = config.size("max_position_embeddings")?;
     let rope = config
         .object("rope_parameters")?
-        .or(config.object("rope_scaling")?)
-        .unwrap_or_default();
+        .map_or_else(|| config.object_or_empty("rope_scaling"), Ok)?;
     let rotate = |rope| rotation(&config, rope, head_size, context_length);
     let window_rotation = match rope.object("sliding_attention")? {
         Some(rope) => Some(rotate(rope)?),
@@ -60,8 +61,7 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
         norm_epsilon: config.number_or("rms_norm_eps", epsilon.unwrap_or(1e-6))?,
         rotation: rotate(rope.object("full_attention")?.unwrap_or(rope))?,
         window_rotation,
-        tied_embedding: tied
-            .unwrap_or(architecture.is_gemma() || architecture == Architecture::Starcoder2),
+        tied_embedding: tied.unwrap_or(family.tied_by_default),
         experts: architecture
             .has_experts()
             .then(|| experts(&config, architecture))
@@ -73,33 +73,11 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     })
 }
 
-/// What transformers assumes, for the keys that published files leave out.
-fn defaults(architecture: Architecture) -> Value {
-    match architecture {
-        Architecture::Gemma3 => json!({
-            "vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
-            "max_position_embeddings": 131_072, "query_pre_attn_scalar": 256, "rope_theta": 1e6,
-            "rope_local_base_freq": 1e4, "sliding_window": 4096, "sliding_window_pattern": 6,
-        }),
-        Architecture::Gemma2 => json!({"sliding_window_pattern": 2}),
-        Architecture::Qwen2 | Architecture::Qwen3 => {
-            json!({"use_sliding_window": false, "max_window_layers": 28})
-        }
-        Architecture::Qwen3Moe => json!({"use_sliding_window": false}),
-        Architecture::Qwen35 | Architecture::Qwen35Moe => {
-            json!({"partial_rotary_factor": 0.25, "full_attention_interval": 4})
-        }
-        Architecture::Phi3 => json!({"rms_norm_eps": 1e-5}),
-        _ => Value::Null,
-    }
-}
-
 fn refuse_variants(config: &Config, architecture: Architecture) -> Result<()> {
-    let (key, expected) = match architecture {
-        Architecture::Gemma3 => ("hidden_activation", "gelu_pytorch_tanh"),
-        // Only candle runs these, and it reads the key itself.
-        Architecture::Gemma2 | Architecture::Phi2 | Architecture::Starcoder2 => return Ok(()),
-        _ => ("hidden_act", "silu"),
+    let (key, expected) = match architecture.family().gate_function {
+        Some(GateFunction::Silu) => ("hidden_act", "silu"),
+        Some(GateFunction::GeluTanh) => ("hidden_activation", "gelu_pytorch_tanh"),
+        None => return Ok(()),
     };
     if let Some(found) = config.text(key)?.filter(|found| found != expected) {
         return Err(config.unsupported(key, found, expected));
@@ -144,21 +122,21 @@ fn layers(config: &Config, architecture: Architecture) -> Result<Vec<Mixer>> {
         };
         return types.iter().map(mixer).collect();
     }
-    let mut layers = vec![sliding; count];
-    match architecture {
-        hybrid if hybrid.is_hybrid() => {
-            layers =
-                Mixer::DeltaNet.between_full_layers(config.size("full_attention_interval")?, count)
+    Ok(match architecture.family().layers {
+        Layers::Alike => vec![sliding; count],
+        Layers::FullAtFirst => {
+            let full = config.size("max_window_layers")?;
+            let mixer = |layer| if layer < full { Mixer::FULL } else { sliding };
+            (0..count).map(mixer).collect()
         }
-        gemma if gemma.is_gemma() => {
-            layers = sliding.between_full_layers(config.size("sliding_window_pattern")?, count)
+        Layers::FullEvery(usual) => {
+            sliding.between_full_layers(config.size_or("sliding_window_pattern", usual)?, count)
         }
-        Architecture::Qwen2 | Architecture::Qwen3 => {
-            layers[..config.size("max_window_layers")?.min(count)].fill(Mixer::FULL)
+        Layers::Hybrid => {
+            let period = config.size_or("full_attention_interval", 4)?;
+            Mixer::DeltaNet.between_full_layers(period, count)
         }
-        _ => {}
-    }
-    Ok(layers)
+    })
 }
 
 /// transformers 5 keeps every setting in `rope`; earlier versions keep some beside it.
