@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use llguidance::earley::Parser;
-use toktrie::Recognizer;
+use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
+use toktrie::{Recognizer, SimpleVob, TokTrie};
 
 use super::Matcher;
 use super::masks::{KnownMasks, Leaving, Search};
-use super::rules::Rules;
+use super::rules::{NO_VOCABULARY, Rules};
 use super::schema::Inside;
 use super::vocabulary::Vocabulary;
 use crate::backend::Allowed;
@@ -140,10 +140,34 @@ impl Matcher for Earley {
 }
 
 pub fn can_go_on(parser: &mut Parser) -> bool {
+    !next_bytes(parser, 1).is_empty()
+}
+
+/// Up to `most` of the bytes that may come next.
+pub fn next_bytes(parser: &mut Parser, most: usize) -> Vec<u8> {
     parser.with_recognizer(|parser| {
-        parser.trie_started("can_go_on");
-        let found = (0..0xFF).any(|byte| parser.byte_allowed(byte));
+        parser.trie_started("next_bytes");
+        let found = (0..0xFF)
+            .filter(|&byte| parser.byte_allowed(byte))
+            .take(most)
+            .collect();
         parser.trie_finished();
         found
     })
+}
+
+/// The parser renews its budget of work only when it is asked for a mask, so this asks for none.
+pub fn refuel(parser: &mut Parser) {
+    struct NoMask;
+    impl BiasComputer for NoMask {
+        fn compute_bias(&self, _: &mut ParserRecognizer, _: &[u8]) -> SimpleVob {
+            self.trie().alloc_token_set()
+        }
+
+        fn trie(&self) -> &TokTrie {
+            NO_VOCABULARY.tok_trie()
+        }
+    }
+    parser.invalidate_bias_cache();
+    parser.compute_bias(&NoMask, &[]);
 }

@@ -1,7 +1,8 @@
 //! Regular languages with intersection and complement.
 
-use derivre::{RegexAst as Ast, RegexBuilder};
+use derivre::{JsonQuoteOptions, Regex, RegexAst as Ast, RegexBuilder, StateID};
 use regex_syntax::hir::{Class, ClassUnicode, Hir};
+use rustc_hash::FxHashMap;
 
 use super::limits::{MAX_EMPTINESS_WORK, past_limit};
 use crate::error::Result;
@@ -26,6 +27,11 @@ pub fn not(language: Ast) -> Ast {
     Ast::Not(Box::new(language))
 }
 
+/// The texts of `language` as JSON strings.
+pub fn quoted(language: &Ast) -> Ast {
+    Ast::JsonQuote(Box::new(language.clone()), JsonQuoteOptions::regular())
+}
+
 pub fn class(characters: &ClassUnicode) -> Ast {
     match characters.ranges() {
         [] => Ast::NoMatch,
@@ -40,6 +46,52 @@ pub fn reading_work(language: &Ast) -> u64 {
         Ast::Regex(source) => 8 + source.len() as u64 / 8,
         _ => 1 + language.get_args().iter().map(reading_work).sum::<u64>(),
     }
+}
+
+/// A count that is large, or not known.
+pub const MANY: usize = usize::MAX;
+
+/// How many texts `language` has; `MANY` if that is `enough` or more, or costly to find out.
+pub fn count_texts(language: &Ast, enough: usize) -> usize {
+    const MAX_STATES: usize = 1000;
+    type Counts = FxHashMap<StateID, Option<usize>>;
+    fn count(
+        regex: &mut Regex,
+        state: StateID,
+        enough: usize,
+        known: &mut Counts,
+    ) -> Option<usize> {
+        match known.get(&state) {
+            _ if state.is_dead() => return Some(0),
+            // A state that is still being counted is on a loop.
+            Some(&count) => return count,
+            None if known.len() > MAX_STATES || regex.cost() > Emptiness::WORK_PER_TEST => {
+                return None;
+            }
+            None => known.insert(state, None),
+        };
+        let mut total = usize::from(regex.is_accepting(state));
+        for byte in 0..=u8::MAX {
+            let next = regex.transition(state, byte);
+            let more = count(regex, next, enough, known)?;
+            total = total.checked_add(more).filter(|&total| total < enough)?;
+        }
+        known.insert(state, Some(total));
+        Some(total)
+    }
+    let counted = automaton(RegexBuilder::new(), language).and_then(|mut regex| {
+        let start = regex.initial_state();
+        count(&mut regex, start, enough, &mut Counts::default())
+    });
+    counted.unwrap_or(MANY)
+}
+
+/// `None` if finding out whether it has any text is too much work.
+fn automaton(mut builder: RegexBuilder, language: &Ast) -> Option<Regex> {
+    let expression = builder.mk(language).ok()?;
+    builder
+        .into_regex_limited(expression, Emptiness::WORK_PER_TEST)
+        .ok()
 }
 
 /// Tests languages for emptiness, within one budget.
@@ -58,15 +110,23 @@ impl Emptiness {
         self.test_with(RegexBuilder::new(), language)
     }
 
+    /// `None` when unsure.
+    pub fn decide(&mut self, language: &Ast) -> Result<Option<bool>> {
+        self.decide_with(RegexBuilder::new(), language)
+    }
+
     /// For a language that refers to expressions in `builder`.
-    pub fn test_with(&mut self, mut builder: RegexBuilder, language: &Ast) -> Result<bool> {
-        let regex = (builder.mk(language))
-            .and_then(|expression| builder.into_regex_limited(expression, Self::WORK_PER_TEST));
+    pub fn test_with(&mut self, builder: RegexBuilder, language: &Ast) -> Result<bool> {
+        Ok(self.decide_with(builder, language)? == Some(true))
+    }
+
+    fn decide_with(&mut self, builder: RegexBuilder, language: &Ast) -> Result<Option<bool>> {
+        let regex = automaton(builder, language);
         let cost = regex.as_ref().map_or(Self::WORK_PER_TEST, |r| r.cost());
         self.work += Self::OVERHEAD + reading_work(language) + cost;
         if self.work > MAX_EMPTINESS_WORK {
             return Err(past_limit(MAX_EMPTINESS_WORK, "steps of comparing regexes"));
         }
-        Ok(regex.is_ok_and(|mut regex| regex.always_empty()))
+        Ok(regex.map(|mut regex| regex.always_empty()))
     }
 }

@@ -1,12 +1,9 @@
 //! Lark grammars, as llguidance reads them.
 
-use std::sync::LazyLock;
-
-use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::earley::{CGrammar, CSymIdx};
-use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::embedded;
 use super::limits::{MAX_UNFOLDED_BYTES, past_limit};
 use super::rules::{Rules, does_not_compile};
 use crate::error::{RefusalKind, Result};
@@ -17,15 +14,8 @@ pub fn compile(source: &str) -> Result<Rules> {
     if source.len() > MAX_LARK_BYTES {
         return Err(past_limit(MAX_LARK_BYTES >> 10, "KiB of Lark"));
     }
-    if let Some(line) = source.lines().position(embeds_schema) {
-        let line = line + 1;
-        return Err(does_not_compile(format!(
-            "`%json` (at line {line}) would escape the checks of a schema; use --json-schema"
-        )));
-    }
     check_unfolded_terminals(source)?;
-    let grammar = TopLevelGrammar::from_lark(source.to_owned());
-    let rules = Rules::compile(GrammarInit::Serialized(grammar))?;
+    let rules = embedded::read_lark(source)?.compile()?;
     let lexer = rules.grammar.lexer_spec();
     if lexer.special_token_rx.is_some() {
         return Err(does_not_compile(
@@ -40,17 +30,6 @@ pub fn compile(source: &str) -> Result<Rules> {
         Some(reason) => Err(RefusalKind::SchemaInvalid.because(reason).into()),
         None => Ok(rules),
     }
-}
-
-/// Whether `%json` stands outside the line's strings, regexes and comment.
-fn embeds_schema(line: &str) -> bool {
-    static PIECES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(\\.|[^"\\])*"|(#|//).*|/(\\.|[^/\\])+/|%json"#).expect("it is a literal")
-    });
-    line.contains("%json")
-        && PIECES
-            .find_iter(line)
-            .any(|piece| piece.as_str() == "%json")
 }
 
 /// llguidance writes out the terminals that a terminal names, with no limit of its own.

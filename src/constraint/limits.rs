@@ -9,7 +9,7 @@ pub const MAX_SUBSCHEMAS: usize = 50_000;
 pub const MAX_REWRITE_STEPS: usize = 2_000_000;
 /// llguidance numbers its symbols in 16 bits.
 pub const MAX_SYMBOLS: usize = 60_000;
-/// The parser's work at a key grows with the square of the keys that may come next.
+/// The parser's work at a key grows with the keys that may come next.
 pub const MAX_OPTIONAL_KEYS: usize = 2_000;
 /// The symbols in all rules together.
 pub const MAX_RULE_ITEMS: usize = 300_000;
@@ -18,6 +18,8 @@ pub const MAX_UNFOLDED_BYTES: usize = 1 << 20;
 pub const MAX_LEXEMES: usize = 10_000;
 /// In derivre's unit, about one for each node that it makes or visits.
 pub const MAX_REGEX_WORK: u64 = 1_500_000;
+/// On regexes, for the mask of one token.
+pub const MAX_TOKEN_WORK: u64 = 9_000_000;
 pub const MAX_EMPTINESS_WORK: u64 = 4_000_000;
 
 /// Chains of references are followed by recursion, here and in the libraries.

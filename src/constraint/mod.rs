@@ -3,6 +3,7 @@
 mod checked;
 mod compiler;
 mod earley;
+mod embedded;
 mod gbnf;
 mod index;
 mod language;
@@ -18,6 +19,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod think;
+mod trial;
 mod trie;
 mod vocabulary;
 

@@ -3,16 +3,17 @@
 use std::fmt::{self, Display};
 
 use derivre::RegexAst as Ast;
-use llguidance::earley::{BiasComputer, ParserRecognizer};
 use regex::Regex;
-use toktrie::{SimpleVob, TokTrie};
 
-use super::earley::{can_go_on, check_limits};
+use super::earley::{can_go_on, check_limits, refuel};
 use super::limits::on_deep_stack;
-use super::rules::{Builder, NO_VOCABULARY, Rules};
+use super::rules::{Builder, Rules};
 use super::schema::{Keys, Monitor, Schema};
 use super::{Needs, Spec, gbnf, lark};
 use crate::error::{Error, RefusalKind, Result};
+
+/// How much of a finished text is parsed on the budget of work for one token.
+const BYTES_PER_BUDGET: usize = 64;
 
 pub struct Prepared {
     pub rules: Rules,
@@ -112,9 +113,8 @@ impl Prepared {
         let (mut parser, _) = self.rules.start();
         let mut parsed = 0;
         for byte in text.chunks(1) {
-            if parsed % Refuel::BYTES == 0 {
-                parser.invalidate_bias_cache();
-                parser.compute_bias(&Refuel, &[]);
+            if parsed % BYTES_PER_BUDGET == 0 {
+                refuel(&mut parser);
             }
             if parser.apply_token(byte, 0).is_err() {
                 break;
@@ -134,23 +134,6 @@ impl Prepared {
             is_whole = is_whole && monitor.can_end(checks, text);
         }
         Ok((!is_whole).then_some(parsed))
-    }
-}
-
-/// Computes no mask: the parser renews its budget of work only when it is asked for one.
-struct Refuel;
-
-impl Refuel {
-    const BYTES: usize = 64;
-}
-
-impl BiasComputer for Refuel {
-    fn compute_bias(&self, _: &mut ParserRecognizer, _: &[u8]) -> SimpleVob {
-        self.trie().alloc_token_set()
-    }
-
-    fn trie(&self) -> &TokTrie {
-        NO_VOCABULARY.tok_trie()
     }
 }
 

@@ -4,6 +4,7 @@
 //! far fewer tokens than the schema's JSON. Options are not quoted, since a small model copies the
 //! first one that looks like a value.
 
+use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use super::Spec;
@@ -208,10 +209,11 @@ impl<'a> Sketch<'a> {
                 .flatten()
         };
         let required = fields.get("required").and_then(Value::as_array);
-        let required = Vec::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
+        let required =
+            FxHashSet::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
         let mut members = Vec::new();
         for (key, schema) in entries("properties") {
-            let mark = if required.contains(&key.as_str()) {
+            let mark = if required.contains(key.as_str()) {
                 ""
             } else {
                 "?"

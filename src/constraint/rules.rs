@@ -5,14 +5,16 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use derivre::{RegexAst as Ast, RegexBuilder};
 use llguidance::Logger;
-use llguidance::api::{GrammarInit, ParserLimits};
-use llguidance::earley::lexerspec::LexerSpec;
+use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
+use llguidance::earley::lexerspec::{LexemeClass, LexerSpec};
 use llguidance::earley::{CGrammar, Grammar, Parser, SymIdx, SymbolProps};
 use rustc_hash::FxHashMap;
 use toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 
 use super::language::reading_work;
-use super::limits::{MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, past_limit};
+use super::limits::{
+    MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, past_limit,
+};
 use super::masks::{self, KnownMasks};
 use crate::error::{Error, RefusalKind, Result};
 
@@ -33,7 +35,7 @@ fn parser_limits() -> ParserLimits {
     ParserLimits {
         max_items_in_row: 100_000,
         initial_lexer_fuel: MAX_REGEX_WORK,
-        step_lexer_fuel: MAX_REGEX_WORK,
+        step_lexer_fuel: MAX_TOKEN_WORK,
         step_max_items: 10_000_000,
         precompute_large_lexemes: false,
         verbose_errors: false,
@@ -62,7 +64,7 @@ struct Lexers {
 }
 
 impl Rules {
-    pub fn compile(source: GrammarInit) -> Result<Self> {
+    fn compile(source: GrammarInit) -> Result<Self> {
         let grammar = source
             .to_cgrammar(
                 None,
@@ -123,7 +125,8 @@ impl Rules {
 pub struct Builder {
     grammar: Grammar,
     lexer: LexerSpec,
-    start: Symbol,
+    /// The class of the new lexemes, in which the lexer skips nothing.
+    class: LexemeClass,
     terminals: FxHashMap<derivre::ExprRef, Symbol>,
     items: usize,
     reading_work: u64,
@@ -131,15 +134,24 @@ pub struct Builder {
 
 impl Builder {
     pub fn new() -> Result<Self> {
-        let mut lexer = LexerSpec::new().map_err(does_not_compile)?;
-        (lexer.setup_lexeme_class(Ast::NoMatch)).map_err(does_not_compile)?;
         let mut grammar = Grammar::new(None);
         let start = grammar.fresh_symbol_ext("start", SymbolProps::default());
         grammar.sym_props_mut(start).is_start = true;
+        Self::extending(grammar, LexerSpec::new().map_err(does_not_compile)?)
+    }
+
+    /// Goes on from a grammar that llguidance reads.
+    pub fn reading(source: TopLevelGrammar) -> Result<Self> {
+        let read = GrammarInit::Serialized(source).to_internal(None, parser_limits());
+        let (grammar, lexer) = read.map_err(does_not_compile)?;
+        Self::extending(grammar, lexer)
+    }
+
+    fn extending(grammar: Grammar, mut lexer: LexerSpec) -> Result<Self> {
         Ok(Self {
+            class: (lexer.setup_lexeme_class(Ast::NoMatch)).map_err(does_not_compile)?,
             grammar,
             lexer,
-            start,
             terminals: FxHashMap::default(),
             items: 0,
             reading_work: 0,
@@ -151,9 +163,26 @@ impl Builder {
         match self.grammar.num_symbols() {
             MAX_SYMBOLS.. => Err(past_limit(MAX_SYMBOLS, "grammar symbols")),
             count => {
-                Ok((self.grammar).fresh_symbol_ext(&count.to_string(), SymbolProps::default()))
+                let properties = SymbolProps {
+                    grammar_id: self.class,
+                    ..SymbolProps::default()
+                };
+                Ok(self
+                    .grammar
+                    .fresh_symbol_ext(&count.to_string(), properties))
             }
         }
+    }
+
+    /// The symbols so far, by name.
+    pub fn names(&self) -> FxHashMap<String, Symbol> {
+        // llguidance lists no symbols, but it numbers those of every grammar alike.
+        let mut other = Grammar::new(None);
+        let symbols = (0..self.grammar.num_symbols())
+            .map(|_| other.fresh_symbol_ext("any", SymbolProps::default()));
+        symbols
+            .map(|symbol| (self.grammar.sym_name(symbol).to_owned(), symbol))
+            .collect()
     }
 
     pub fn add(&mut self, symbol: Symbol, body: Vec<Symbol>) -> Result<()> {
@@ -246,7 +275,11 @@ impl Builder {
     }
 
     pub fn finish(mut self, root: Symbol) -> Result<Rules> {
-        self.add(self.start, vec![root])?;
+        self.add(self.grammar.start(), vec![root])?;
+        self.compile()
+    }
+
+    pub fn compile(self) -> Result<Rules> {
         Rules::compile(GrammarInit::Internal(self.grammar, self.lexer))
     }
 

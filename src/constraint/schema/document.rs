@@ -30,9 +30,11 @@ const SCHEMA_KEYS: [&str; 9] = [
 
 /// The schema inside a `response_format` or a tool definition, or else `value` itself.
 pub fn unwrap_envelope(value: &Value) -> Result<Value> {
-    let mut inner = value;
+    let mut inner = value.pointer("/text/format").unwrap_or(value);
+    let mut is_tool = false;
     loop {
         let kind = inner.get("type").and_then(Value::as_str);
+        is_tool |= kind == Some("function");
         if kind == Some("json_object") {
             let schema = inner.get("schema").cloned();
             return Ok(schema.unwrap_or_else(|| serde_json::json!({"type": "object"})));
@@ -51,7 +53,8 @@ pub fn unwrap_envelope(value: &Value) -> Result<Value> {
             "input_schema",
             "inputSchema",
         ];
-        let tools = inner.get("tools").unwrap_or(inner).as_array();
+        let tools = inner.get("tools").or(inner.get("functions"));
+        let tools = tools.unwrap_or(inner).as_array();
         let wrapped = wrappers.iter().filter_map(|key| inner.get(key));
         inner = match (wrapped.into_iter().find(|value| value.is_object()), tools) {
             (Some(wrapped), _) => wrapped,
@@ -60,6 +63,10 @@ pub fn unwrap_envelope(value: &Value) -> Result<Value> {
                 let found = tools.len();
                 let reason = format!("found a list of {found}, expected one schema or tool");
                 return Err(invalid("", reason));
+            }
+            // A tool with no `parameters` takes no arguments.
+            (None, None) if is_tool && inner.get("name").is_some() => {
+                return Ok(serde_json::json!({"const": {}}));
             }
             (None, None) => return Ok(inner.clone()),
         };

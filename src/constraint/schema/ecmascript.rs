@@ -13,6 +13,8 @@ const MAX_REPEAT: u32 = 1_000_000;
 /// Validators disagree on whether a few characters are spaces, so those fit neither `\s` nor `\S`.
 const SURE_SPACES: &str = r"[\s--\x85]";
 const POSSIBLE_SPACES: &str = r"[\s\x1C-\x1F\x{FEFF}]";
+const ASCII_WORD: &str = "[0-9A-Za-z_]";
+const ANY_WORD: &str = r"[0-9A-Za-z_[^\x00-\x7F]]";
 
 pub enum Fault {
     Malformed(&'static str),
@@ -77,14 +79,21 @@ impl Part {
     }
 }
 
+pub fn lookaheads(source: &str) -> usize {
+    source.matches("(?=").chain(source.matches("(?!")).count()
+}
+
 pub fn parse(source: &str) -> Result<Part, Fault> {
     if source.len() > MAX_PATTERN_BYTES {
         return Err(Fault::Unsupported("more than 100000 bytes"));
     }
-    if source.matches("(?=").chain(source.matches("(?!")).count() > MAX_LOOKAHEADS {
+    if lookaheads(source) > MAX_LOOKAHEADS {
         return Err(Fault::Unsupported("more than 10 lookaheads"));
     }
-    let mut parser = Parser { rest: source };
+    let mut parser = Parser {
+        rest: source.strip_prefix("(?i)").unwrap_or(source),
+        ignores_case: source.starts_with("(?i)"),
+    };
     let part = parser.either(0)?;
     match parser.rest {
         "" => Ok(part),
@@ -116,8 +125,35 @@ fn named(syntax: &str, wanted: bool) -> Result<ClassUnicode, Fault> {
     Ok(class)
 }
 
+/// `\b` as a lookahead, where the part before it tells which side of a word it is on. Validators
+/// disagree on whether letters past ASCII belong to words, so none may stand beside it.
+fn word_boundary(before: Option<&Part>) -> Result<Part, Fault> {
+    let ascii = named(ASCII_WORD, true)?;
+    let is_in_word = |part: &Part| match part {
+        Part::Class(class) => {
+            let mut others = class.clone();
+            others.difference(&ascii);
+            others.ranges().is_empty()
+        }
+        _ => false,
+    };
+    let (wanted, next) = match before {
+        Some(Part::Start) => (true, ascii),
+        Some(Part::Repeat(part, 1.., _)) if is_in_word(part) => (false, named(ANY_WORD, true)?),
+        Some(part) if is_in_word(part) => (false, named(ANY_WORD, true)?),
+        _ => {
+            return Err(Fault::Unsupported(
+                "a word boundary that follows neither `^` nor a word",
+            ));
+        }
+    };
+    let part = Box::new(Part::Class(next));
+    Ok(Part::Ahead { wanted, part })
+}
+
 struct Parser<'a> {
     rest: &'a str,
+    ignores_case: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -149,7 +185,10 @@ impl<'a> Parser<'a> {
         loop {
             let mut parts = Vec::new();
             while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
-                let atom = self.atom(depth)?;
+                let atom = match self.eat(r"\b") {
+                    true => word_boundary(parts.last())?,
+                    false => self.atom(depth)?,
+                };
                 parts.push(match self.quantifier()? {
                     Some((min, max)) => Part::Repeat(Box::new(atom), min, max),
                     None => atom,
@@ -203,14 +242,23 @@ impl<'a> Parser<'a> {
             '[' => Part::Class(self.class()?),
             '(' => self.group(depth)?,
             '*' | '+' | '?' => return Err(Fault::Malformed("there is nothing to repeat")),
-            '\\' if self.rest.starts_with(['b', 'B']) => {
-                return Err(Fault::Unsupported("a word boundary"));
-            }
+            '\\' if self.eat("B") => return Err(Fault::Unsupported(r"`\B`")),
             '\\' if self.eat("A") => Part::Start,
             '\\' if self.eat("Z") || self.eat("z") => Part::End,
-            '\\' => Part::Class(self.escape(false)?),
-            character => Part::Class(range(character, character)),
+            '\\' => {
+                let class = self.escape(false)?;
+                Part::Class(self.in_any_case(class))
+            }
+            character => Part::Class(self.in_any_case(range(character, character))),
         })
+    }
+
+    /// Leaves sets such as `\W` alone: some of their signs are other cases of ASCII letters.
+    fn in_any_case(&self, mut class: ClassUnicode) -> ClassUnicode {
+        if self.ignores_case && class.ranges().len() == 1 {
+            class.case_fold_simple();
+        }
+        class
     }
 
     fn group(&mut self, depth: usize) -> Result<Part, Fault> {
@@ -222,7 +270,9 @@ impl<'a> Parser<'a> {
             } else if self.eat("?<") || self.eat("?P<") {
                 self.until('>')?;
             } else if !self.eat("?:") && self.eat("?") {
-                return Err(Fault::Unsupported("inline flags"));
+                return Err(Fault::Unsupported(
+                    "inline flags other than a leading `(?i)`",
+                ));
             }
         }
         let part = self.either(depth + 1)?;
@@ -252,7 +302,7 @@ impl<'a> Parser<'a> {
                 }
                 member.union(&end);
             }
-            class.union(&member);
+            class.union(&self.in_any_case(member));
         }
         if negated {
             class.negate();
@@ -270,7 +320,7 @@ impl<'a> Parser<'a> {
     fn escape(&mut self, negated: bool) -> Result<ClassUnicode, Fault> {
         let character = match self.next()? {
             letter @ ('d' | 'D') => return named("[0-9]", letter == 'd'),
-            letter @ ('w' | 'W') => return named("[0-9A-Za-z_]", letter == 'w'),
+            letter @ ('w' | 'W') => return named(ASCII_WORD, letter == 'w'),
             letter @ ('s' | 'S') => {
                 let is_excluded = negated == (letter == 's');
                 let spaces = if is_excluded {

@@ -1,22 +1,25 @@
 //! A plan as a grammar of the one layout, `{"a": 1, "b": [2, 3]}`.
 
-use derivre::{JsonQuoteOptions, RegexAst as Ast};
+use std::collections::BTreeMap;
+
+use derivre::RegexAst as Ast;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::plan::{Fields, Layout, Plan};
 use super::shape::{Arrays, Goal};
+use crate::constraint::language::quoted;
 use crate::constraint::limits::{MAX_OPTIONAL_KEYS, MAX_RULE_ITEMS, past_limit};
-use crate::constraint::rules::{Builder, Rules, Symbol};
+use crate::constraint::rules::{Builder, Symbol};
 use crate::error::Result;
 
 const MAX_LITERALS: usize = 512;
 
-/// The grammar, and the pieces of text that outputs are made of.
-pub fn emit(plan: &Plan) -> Result<(Rules, Vec<String>)> {
+/// Returns the root's symbol, and the pieces of text that outputs are made of.
+pub fn emit(plan: &Plan, rules: &mut Builder) -> Result<(Symbol, Vec<String>)> {
     let mut emitter = Emitter {
-        rules: Builder::new()?,
+        rules,
         symbols: FxHashMap::default(),
         unwritten: Vec::new(),
         literals: IndexSet::new(),
@@ -25,22 +28,17 @@ pub fn emit(plan: &Plan) -> Result<(Rules, Vec<String>)> {
     while let Some((goal, symbol)) = emitter.unwritten.pop() {
         emitter.write(symbol, &plan.layouts[&goal])?;
     }
-    let literals = emitter.literals.into_iter().collect();
-    Ok((emitter.rules.finish(root)?, literals))
+    Ok((root, emitter.literals.into_iter().collect()))
 }
 
-fn quoted(language: &Ast) -> Ast {
-    Ast::JsonQuote(Box::new(language.clone()), JsonQuoteOptions::regular())
-}
-
-struct Emitter {
-    rules: Builder,
+struct Emitter<'a> {
+    rules: &'a mut Builder,
     symbols: FxHashMap<Goal, Symbol>,
     unwritten: Vec<(Goal, Symbol)>,
     literals: IndexSet<String>,
 }
 
-impl Emitter {
+impl Emitter<'_> {
     fn value(&mut self, goal: Goal) -> Result<Symbol> {
         if !self.symbols.contains_key(&goal) {
             let symbol = self.rules.symbol()?;
@@ -148,15 +146,11 @@ impl Emitter {
             bodies.extend((index >= min).then(Vec::new));
             rest.push(self.rules.choice(bodies)?);
         }
-        Ok([
-            vec![self.rules.literal("[")?],
-            rest,
-            vec![self.rules.literal("]")?],
-        ]
-        .concat())
+        self.enclosed("[", rest, "]")
     }
 
-    /// Works back from the end, with a symbol for the rest after each count of members so far.
+    /// Has a symbol for the members so far at each of their counts. These recurse to the left, so
+    /// that the parser's work at a key does not grow with the keys before it.
     fn object(&mut self, fields: &Fields) -> Result<Vec<Symbol>> {
         let (min, mut max) = (fields.size.min, fields.size.max);
         if fields.others.is_empty() && max >= fields.members.len() {
@@ -164,61 +158,65 @@ impl Emitter {
         }
         // With no upper limit, all counts from this one on are alike.
         let top = if max == usize::MAX { min.max(1) } else { max };
-        let required: Vec<_> = fields.members.iter().map(|(_, m)| m.required).collect();
-        let mut surely = required.iter().filter(|&&required| required).count();
-        if required.len() - surely > MAX_OPTIONAL_KEYS {
+        if fields.members.iter().filter(|(_, m)| !m.required).count() > MAX_OPTIONAL_KEYS {
             return Err(past_limit(MAX_OPTIONAL_KEYS, "optional keys in one object"));
         }
-        let counts = |surely: usize, index: usize| surely.min(top)..=index.min(top);
+        let comma = self.rules.literal(", ")?;
+        let mut so_far = BTreeMap::from([(0, Vec::new())]);
+        for (key, member) in &fields.members {
+            self.note(format!(", {}: ", Value::from(&**key)));
+            let pair = [self.key(key)?, self.value(member.goal)?];
+            let mut bodies = BTreeMap::<_, Vec<_>>::new();
+            for (count, before) in std::mem::take(&mut so_far) {
+                if count < max {
+                    let body = [&before[..], &[comma][..count.min(1)], &pair].concat();
+                    bodies.entry(top.min(count + 1)).or_default().push(body);
+                }
+                if !member.required {
+                    bodies.entry(count).or_default().push(before);
+                }
+            }
+            for (count, bodies) in bodies {
+                let members = match count {
+                    0 => Vec::new(),
+                    _ => vec![self.rules.choice(bodies)?],
+                };
+                so_far.insert(count, members);
+            }
+        }
+        let other = self.other_member(fields)?;
+        let mut bodies = Vec::new();
+        for (count, mut members) in so_far {
+            let lacking = min.saturating_sub(count);
+            match other {
+                Some(other) => {
+                    members.push(self.list(other, lacking, less(max, count), count == 0)?)
+                }
+                None if lacking > 0 => continue,
+                None => {}
+            }
+            bodies.push(members);
+        }
+        let inside = self.rules.choice(bodies)?;
+        self.enclosed("{", vec![inside], "}")
+    }
 
+    /// A key that is not listed, with its value.
+    fn other_member(&mut self, fields: &Fields) -> Result<Option<Symbol>> {
         let mut pairs = Vec::new();
         for (keys, goal) in &fields.others {
             let key = Ast::Concat(vec![quoted(keys), Ast::Literal(": ".to_owned())]);
             pairs.push(vec![self.rules.lexeme(key)?, self.value(*goal)?]);
         }
-        let other = (!pairs.is_empty()).then(|| self.rules.choice(pairs));
-        let other = other.transpose()?;
-        let mut rests: FxHashMap<usize, Vec<Symbol>> = FxHashMap::default();
-        for count in counts(surely, required.len()) {
-            if let Some(other) = other {
-                let list = self.list(
-                    other,
-                    min.saturating_sub(count),
-                    less(max, count),
-                    count == 0,
-                );
-                rests.insert(count, vec![list?]);
-            } else if count >= min {
-                rests.insert(count, Vec::new());
-            }
-        }
+        (!pairs.is_empty())
+            .then(|| self.rules.choice(pairs))
+            .transpose()
+    }
 
-        let comma = self.rules.literal(", ")?;
-        for (index, (key, member)) in fields.members.iter().enumerate().rev() {
-            self.note(format!(", {}: ", Value::from(&**key)));
-            let pair = [self.key(key)?, self.value(member.goal)?];
-            surely -= usize::from(member.required);
-            let after = std::mem::take(&mut rests);
-            for count in counts(surely, index) {
-                let mut bodies = Vec::new();
-                if let Some(rest) = after.get(&(count + 1).min(top)).filter(|_| count < max) {
-                    bodies.push([&[comma][..count.min(1)], &pair, rest].concat());
-                }
-                bodies.extend(after.get(&count).filter(|_| !member.required).cloned());
-                if !bodies.is_empty() {
-                    rests.insert(count, vec![self.rules.choice(bodies)?]);
-                }
-            }
-        }
-        let inside = rests
-            .remove(&0)
-            .expect("the plan has only possible objects");
-        Ok([
-            vec![self.rules.literal("{")?],
-            inside,
-            vec![self.rules.literal("}")?],
-        ]
-        .concat())
+    fn enclosed(&mut self, open: &str, mut body: Vec<Symbol>, close: &str) -> Result<Vec<Symbol>> {
+        body.insert(0, self.rules.literal(open)?);
+        body.push(self.rules.literal(close)?);
+        Ok(body)
     }
 }
 

@@ -143,10 +143,14 @@ impl Graph {
                 })))
             }
             (Keyword::Contains(contains), Value::Array(_)) => {
-                let fits = children().map(|(_, item)| self.fit(contains.node, item));
-                let found = fits.filter(|&fit| fit == Fit::Yes).count();
-                let enough = partial.already(found >= contains.min);
-                enough.min(partial.so_far(found <= contains.max))
+                let found = |node| {
+                    let fits = children().map(|(_, item)| self.fit(node, item));
+                    fits.filter(|&fit| fit == Fit::Yes).count()
+                };
+                let enough = partial.already(found(contains.node) >= contains.min);
+                let is_few = contains.max >= partial.size()
+                    || found(self.twin(contains.node)) <= contains.max;
+                enough.min(partial.so_far(is_few))
             }
             (Keyword::UniqueItems, Value::Array(_)) => {
                 let mut seen = FxHashSet::default();
@@ -161,21 +165,18 @@ impl Graph {
             }
             (Keyword::AllOf(nodes), _) => all(nodes.iter().map(fit)),
             (Keyword::AnyOf(nodes), _) => !all(nodes.iter().map(|node| !fit(node))),
-            (Keyword::OneOf(nodes), _) => {
-                let fits: Vec<_> = nodes.iter().map(fit).collect();
-                let count = |wanted| fits.iter().filter(|&&fit| fit == wanted).count();
-                match (count(Fit::Yes), count(Fit::Maybe)) {
-                    (1, 0) => Fit::Yes,
-                    (0, 0) | (2.., _) => Fit::No,
-                    _ => Fit::Maybe,
+            (Keyword::OneOf(nodes), _) => self.one_of(nodes, partial),
+            (&Keyword::Not(node), _) => !fit(&self.twin(node)),
+            (&Keyword::If([condition, then, otherwise]), _) => {
+                match self.outcome(condition, partial) {
+                    (Fit::Yes, Fit::No) => fit(&then),
+                    (Fit::No, Fit::Yes) => fit(&otherwise),
+                    (holds, fails) => {
+                        let (then, otherwise) = (fit(&then), fit(&otherwise));
+                        (holds.min(then).max(fails.min(otherwise))).max(then.min(otherwise))
+                    }
                 }
             }
-            (Keyword::Not(node), _) => !fit(node),
-            (Keyword::If([condition, then, otherwise]), _) => match fit(condition) {
-                Fit::Yes => fit(then),
-                Fit::No => fit(otherwise),
-                Fit::Maybe => fit(then).max(fit(otherwise)).min(Fit::Maybe),
-            },
             (&Keyword::Unevaluated(of, rest), _) if of == kind => {
                 let mut applied = vec![node];
                 self.collect_applied(node, partial, &mut applied);
@@ -186,15 +187,42 @@ impl Graph {
         }
     }
 
+    /// Whether the value fits `node`, and whether it breaks it. A format can leave it doing neither.
+    fn outcome(&self, node: NodeId, partial: Partial) -> (Fit, Fit) {
+        match (self.fit(node, partial), self.twin(node)) {
+            (fit, twin) if twin == node => (fit, !fit),
+            (fit, twin) => (fit, !self.fit(twin, partial)),
+        }
+    }
+
+    fn one_of(&self, nodes: &[NodeId], partial: Partial) -> Fit {
+        let fits = Vec::from_iter(nodes.iter().map(|&node| self.fit(node, partial)));
+        let breaks = |index: usize| match self.twin(nodes[index]) {
+            twin if twin == nodes[index] => !fits[index],
+            twin => !self.fit(twin, partial),
+        };
+        let candidates = (0..nodes.len()).filter(|&index| fits[index] != Fit::No);
+        let alone = |chosen: usize| {
+            let others = (0..nodes.len()).filter(|&other| other != chosen);
+            fits[chosen].min(all(others.map(breaks)))
+        };
+        // Of two candidates that may still fit, neither is sure to be the only one.
+        candidates
+            .map(alone)
+            .find(|&fit| fit != Fit::No)
+            .unwrap_or(Fit::No)
+    }
+
     /// Adds the in-place subschemas of `node` that the value fits, or still could.
     fn collect_applied(&self, node: NodeId, partial: Partial, applied: &mut Vec<NodeId>) {
         for keyword in &self.nodes[node].keywords {
             let candidates = match keyword {
-                Keyword::Not(_) => &[],
-                Keyword::If(nodes) => match self.fit(nodes[0], partial) {
-                    Fit::Yes => &nodes[..2],
-                    Fit::No => &nodes[2..],
-                    Fit::Maybe => nodes,
+                Keyword::Not(_) => &[][..],
+                Keyword::If(nodes) => match self.outcome(nodes[0], partial) {
+                    (Fit::No, Fit::No) => &[],
+                    (_, Fit::No) => &nodes[..2],
+                    (Fit::No, _) => &nodes[2..],
+                    _ => &nodes[..],
                 },
                 _ => keyword.in_place(),
             };

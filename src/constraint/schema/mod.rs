@@ -1,10 +1,12 @@
 //! JSON Schema: read into a graph, rewritten as shapes, and laid out as a grammar and checks.
 
+mod count;
 mod decimal;
 mod document;
 mod ecmascript;
 mod emit;
 mod evaluate;
+mod finish;
 mod formats;
 mod monitor;
 mod negate;
@@ -13,9 +15,12 @@ mod numbers;
 mod pattern;
 mod plan;
 mod read;
+mod restrict;
 mod rewrite;
 mod scan;
 mod shape;
+mod twins;
+mod unevaluated;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -27,7 +32,7 @@ pub use document::unwrap_envelope;
 pub use monitor::{Checks, Monitor};
 pub use scan::Inside;
 
-use super::rules::Rules;
+use super::rules::{Builder, Rules, Symbol};
 use super::{Needs, OpenValue, Verdict};
 use crate::error::{Error, RefusalKind, Result};
 use document::Document;
@@ -44,7 +49,8 @@ pub enum Keys {
 
 pub struct Schema {
     graph: Arc<Graph>,
-    validator: jsonschema::Validator,
+    /// One that asserts formats, and one that does not if it could be the stricter.
+    validators: Vec<jsonschema::Validator>,
     pub checks: Option<Arc<Checks>>,
     pub literals: Vec<String>,
     pub referenced: Vec<Value>,
@@ -60,14 +66,21 @@ impl Schema {
         let document = Document::open(&schema, folder)?;
         let graph = Arc::new(read::read(&document)?);
         let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), keys)?;
-        let (rules, literals) = emit::emit(&plan)?;
-        let validator = jsonschema::options()
-            .with_draft(document.draft)
-            .with_registry(&document.registry)
-            .with_base_uri(&document.base)
-            .should_validate_formats(true)
-            .build(&schema)
-            .map_err(|error| invalid(error.instance_path().as_str(), &error))?;
+        let mut rules = Builder::new()?;
+        let (root, literals) = emit::emit(&plan, &mut rules)?;
+        let validator = |asserts_formats| {
+            jsonschema::options()
+                .with_draft(document.draft)
+                .with_registry(&document.registry)
+                .with_base_uri(&document.base)
+                .should_validate_formats(asserts_formats)
+                .build(&schema)
+                .map_err(|error| invalid(error.instance_path().as_str(), &error))
+        };
+        let mut validators = vec![validator(true)?];
+        if !graph.twins.is_empty() {
+            validators.push(validator(false)?);
+        }
         let checked = plan.unmet.iter().copied().chain(plan.few_keys).min();
         let needs = Needs {
             rewind: checked.map(|node| {
@@ -83,23 +96,36 @@ impl Schema {
                 })
                 .collect(),
         };
-        let checks = (checked.is_some() || plan.keys_can_repeat)
+        let checks = (checked.is_some() || plan.open_object.is_some())
             .then(|| Arc::new(Checks::new(graph.clone(), &plan.unmet)));
         let schema = Self {
             graph,
-            validator,
+            validators,
             checks,
             literals,
             referenced: document.referenced,
         };
-        Ok((schema, rules, needs))
+        Ok((schema, rules.finish(root)?, needs))
+    }
+
+    /// Adds the grammar of `schema` to a larger one, whose output no check follows.
+    pub fn embed(schema: &Value, rules: &mut Builder) -> Result<Symbol> {
+        let graph = read::read(&Document::open(&unwrap_envelope(schema)?, None)?)?;
+        let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), Keys::Listed)?;
+        let checked = plan.unmet.iter().copied().chain(plan.open_object).min();
+        if let Some(node) = checked {
+            let reason = "a schema inside a grammar cannot have checks while decoding, as \
+                `uniqueItems` and keys that `properties` does not list need; use --json-schema";
+            return Err(unsupported(&graph.nodes[node].pointer, reason));
+        }
+        Ok(emit::emit(&plan, rules)?.0)
     }
 
     pub fn verdict(&self, text: &str) -> Result<Verdict> {
         let kind = RefusalKind::SchemaViolation;
         let value: Value = serde_json::from_str(text)
             .map_err(|error| kind.because(format!("the output is not JSON: {error}")))?;
-        if let Err(error) = self.validator.validate(&value) {
+        if let Some(error) = (self.validators.iter()).find_map(|it| it.validate(&value).err()) {
             return Err(refusal(kind, error.instance_path().as_str(), &error));
         }
         let mut clipped = Vec::new();
@@ -108,13 +134,8 @@ impl Schema {
         Ok(Verdict { value, clipped })
     }
 
-    /// `nodes` and every subschema that may apply to the same value.
-    fn possible(&self, nodes: Vec<NodeId>) -> Vec<NodeId> {
-        (self.graph).closure(nodes, |keyword| !matches!(keyword, Keyword::Not(_)))
-    }
-
     fn find_clipped(&self, value: &Value, nodes: Vec<NodeId>, at: String, found: &mut Vec<String>) {
-        let nodes = self.possible(nodes);
+        let nodes = self.graph.possible(nodes);
         let mut visit = |child, place, step: &str| {
             let nodes = self.graph.children(&nodes, place);
             if !nodes.is_empty() {
@@ -156,7 +177,7 @@ impl Schema {
         }
         let depth = scanner.levels.partition_point(|level| level.start <= since);
         let mut pointer = String::new();
-        let mut nodes = self.possible(vec![ROOT]);
+        let mut nodes = self.graph.possible(vec![ROOT]);
         let Some((open, parents)) = scanner.levels[..depth].split_last() else {
             let (pointer, bounded) = (Some(pointer), false);
             return OpenValue { pointer, bounded };
@@ -168,7 +189,7 @@ impl Schema {
                 _ => (Place::Item(index), index.to_string()),
             };
             pointer = pointer_to(&pointer, &step);
-            nodes = self.possible(self.graph.children(&nodes, place));
+            nodes = self.graph.possible(self.graph.children(&nodes, place));
         }
         let (kind, size) = match open.opener {
             b'"' => (Kind::String, text.len() - open.start),

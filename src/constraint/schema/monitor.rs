@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use rpds::HashTrieSetSync;
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 
 use super::evaluate::{Fit, Partial};
-use super::node::{Graph, Keyword, NodeId, Place, ROOT};
+use super::node::{Contains, Graph, Keyword, NodeId, Place, ROOT, identity};
 use super::scan::{Event, Inside, Scanner};
+
+/// In a string that ends this far into a tested value, tokens are tested only once they are chosen.
+const MAX_FORESEEN_BYTES: usize = 2048;
 
 pub struct Checks {
     graph: Arc<Graph>,
@@ -20,25 +24,21 @@ pub struct Checks {
 impl Checks {
     /// An unmet subschema under a condition is tested through the schema that holds the condition.
     pub fn new(graph: Arc<Graph>, unmet: &FxHashSet<NodeId>) -> Self {
-        let mut parents = vec![Vec::new(); graph.nodes.len()];
-        for (parent, node) in graph.nodes.iter().enumerate() {
-            for keyword in &node.keywords {
-                let always = matches!(
-                    keyword,
-                    Keyword::AllOf(_) | Keyword::Items(_) | Keyword::Properties(_)
-                );
-                for child in keyword.subschemas() {
-                    parents[child].push((parent, always));
-                }
-            }
-        }
+        let parents = graph.parents();
+        let is_unconditional = |keyword: &Keyword| {
+            matches!(
+                keyword,
+                Keyword::AllOf(_) | Keyword::Items(_) | Keyword::Properties(_)
+            )
+        };
         let mut leads_on = vec![false; parents.len()];
         let mut tested = leads_on.clone();
         let mut reached: Vec<_> = unmet.iter().map(|&node| (node, false)).collect();
         while let Some((node, always)) = reached.pop() {
             tested[node] |= !always;
             if !std::mem::replace(&mut leads_on[node], true) {
-                reached.extend(&parents[node]);
+                let holders = parents[node].iter();
+                reached.extend(holders.map(|&(parent, by)| (parent, is_unconditional(by))));
             }
         }
         Self {
@@ -48,15 +48,22 @@ impl Checks {
         }
     }
 
-    fn watch(&self, nodes: Vec<NodeId>) -> Watch {
-        let mut nodes = (self.graph).closure(nodes, |keyword| matches!(keyword, Keyword::AllOf(_)));
-        nodes.retain(|&node| self.leads_on[node]);
-        let (tested, passed): (Vec<_>, Vec<_>) = nodes.iter().partition(|&&node| self.tested[node]);
-        Watch {
-            tested: tested.into(),
-            passed: passed.into(),
-            keys: None,
+    fn watch(&self, nodes: Vec<NodeId>, is_array: bool) -> Watch {
+        let mut watch = Watch::default();
+        let (mut tested, mut passed) = (Vec::new(), Vec::new());
+        for node in self.graph.certain(nodes) {
+            match &self.graph.nodes[node].keywords[..] {
+                _ if !self.leads_on[node] => {}
+                _ if !self.tested[node] => passed.push(node),
+                [Keyword::UniqueItems] => watch.is_unique = is_array,
+                [Keyword::Contains(contains)] => {
+                    watch.quotas.extend(is_array.then(|| contains.clone()));
+                }
+                _ => tested.push(node),
+            }
         }
+        (watch.tested, watch.passed) = (tested.into(), passed.into());
+        watch
     }
 
     fn allow(&self, watch: &Watch, text: &[u8], open: usize) -> bool {
@@ -70,25 +77,45 @@ impl Checks {
 }
 
 /// What is checked of one unfinished value.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Watch {
+    /// Schemas that all of its text is tested against.
     tested: Arc<[NodeId]>,
     /// Schemas that have something to test further down.
     passed: Arc<[NodeId]>,
-    keys: Option<Arc<SeenKey>>,
+    is_unique: bool,
+    /// What each `contains` asks of the items to come.
+    quotas: Vec<Contains>,
+    /// Its keys, or the identities of its unique items. Earlier states share the set.
+    seen: Option<HashTrieSetSync<String>>,
 }
 
-/// A list that the states before and after a key share.
-struct SeenKey {
-    key: String,
-    earlier: Option<Arc<SeenKey>>,
-}
+impl Watch {
+    fn tallies_items(&self) -> bool {
+        self.is_unique || !self.quotas.is_empty()
+    }
 
-impl Drop for SeenKey {
-    fn drop(&mut self) {
-        // In a loop, since a long list would overflow the stack.
-        while let Some(mut earlier) = self.earlier.take().and_then(Arc::into_inner) {
-            self.earlier = earlier.earlier.take();
+    /// `None` if it was seen before.
+    fn see(&mut self, child: String) -> Option<()> {
+        let seen = self.seen.get_or_insert_default();
+        (!seen.contains(&child)).then(|| seen.insert_mut(child))
+    }
+
+    /// `None` if the item breaks a rule.
+    fn tally(&mut self, graph: &Graph, text: &[u8]) -> Option<()> {
+        let item: Value = serde_json::from_slice(text).ok()?;
+        for quota in &mut self.quotas {
+            if quota.min > 0 && graph.fits(quota.node, &item) {
+                quota.min -= 1;
+            }
+            if quota.max < usize::MAX && graph.fits(graph.twin(quota.node), &item) {
+                quota.max = quota.max.checked_sub(1)?;
+            }
+        }
+        (self.quotas).retain(|quota| quota.min > 0 || quota.max < usize::MAX);
+        match self.is_unique {
+            true => self.see(identity(&item)),
+            false => Some(()),
         }
     }
 }
@@ -137,14 +164,31 @@ impl Monitor {
         (self.watches.first()).is_none_or(|watch| checks.allow(watch, text, 0))
     }
 
-    /// Whether a check could fail on the very next bytes.
+    /// Whether a check could fail on the very next bytes, and is cheap enough to try on many.
     pub fn is_alert(&self) -> bool {
-        let has_keys = |watch: &Watch| watch.keys.is_some();
-        self.is_testing() || (self.scanner.is_in_key() && self.watches.last().is_some_and(has_keys))
+        let has_keys = |watch: &Watch| watch.seen.is_some();
+        let is_costly = |start| self.is_in_string() && self.read - start > MAX_FORESEEN_BYTES;
+        let could_repeat = self.scanner.is_in_key() && self.watches.last().is_some_and(has_keys);
+        could_repeat || (self.is_testing() && !self.tested_from().is_some_and(is_costly))
     }
 
     pub fn is_testing(&self) -> bool {
-        self.watches.iter().any(|watch| !watch.tested.is_empty())
+        (self.watches.iter()).any(|watch| !watch.tested.is_empty() || watch.tallies_items())
+    }
+
+    /// The start of the longest text that the end of the innermost value would have parsed.
+    fn tested_from(&self) -> Option<usize> {
+        let levels = &self.scanner.levels;
+        let mut watches = self.watches.iter().enumerate();
+        watches.find_map(|(index, watch)| match watch.tested.is_empty() {
+            false => Some(levels[index].start),
+            true => Some(
+                levels
+                    .get(index + 1)
+                    .filter(|_| watch.tallies_items())?
+                    .start,
+            ),
+        })
     }
 
     pub fn is_in_string(&self) -> bool {
@@ -162,26 +206,24 @@ impl Monitor {
             }
             _ => vec![ROOT],
         };
-        self.watches.push(checks.watch(nodes));
+        let is_array = (self.scanner.levels.last()).is_some_and(|level| level.opener == b'[');
+        self.watches.push(checks.watch(nodes, is_array));
     }
 
     fn close(&mut self, checks: &Checks, text: &[u8]) -> Option<()> {
         let start = self.scanner.levels.last()?.start;
         self.scanner.close();
         let watch = self.watches.pop()?;
-        checks.allow(&watch, &text[start..], 0).then_some(())
+        if let Some(parent) = self.watches.last_mut().filter(|it| it.tallies_items()) {
+            parent.tally(&checks.graph, &text[start..])?;
+        }
+        let has_enough = watch.quotas.iter().all(|quota| quota.min == 0);
+        (has_enough && checks.allow(&watch, &text[start..], 0)).then_some(())
     }
 
     fn add_key(&mut self, text: &[u8]) -> Option<()> {
         let key = self.scanner.levels.last()?.key(text);
-        let keys = &mut self.watches.last_mut()?.keys;
-        let mut seen = std::iter::successors(keys.as_deref(), |seen| seen.earlier.as_deref());
-        if seen.any(|seen| seen.key == key) {
-            return None;
-        }
-        let earlier = keys.take();
-        *keys = Some(Arc::new(SeenKey { key, earlier }));
-        Some(())
+        self.watches.last_mut()?.see(key)
     }
 
     /// Whether the first `depth` open values could still fit, as they stand in `text`.

@@ -57,6 +57,7 @@ impl Rewriter<'_> {
     ) -> Result<Option<Vec<Shape>>> {
         let alone = std::slice::from_ref(shape);
         let each = |nodes: &[NodeId], wanted| nodes.iter().map(|&node| (node, wanted)).collect();
+        let twin = |node| self.graph.twin(node);
         let flipped = |bound: &Bound| Bound {
             limit: bound.limit.clone(),
             exclusive: !bound.exclusive,
@@ -67,14 +68,20 @@ impl Rewriter<'_> {
             Keyword::OneOf(nodes) if nodes.len() > MAX_SPLIT => return Ok(None),
             Keyword::OneOf(nodes) => (0..nodes.len())
                 .flat_map(|second| (0..second).map(move |first| [nodes[first], nodes[second]]))
-                .map(|pair| each(&pair, true))
+                .map(|pair| each(&pair.map(twin), true))
                 .chain([each(nodes, false)])
                 .collect(),
-            &Keyword::Not(node) => vec![vec![(node, true)]],
-            &Keyword::If([condition, then, otherwise]) => vec![
-                vec![(condition, true), (then, false)],
-                vec![(condition, false), (otherwise, false)],
-            ],
+            &Keyword::Not(node) => vec![vec![(twin(node), true)]],
+            &Keyword::If([condition, then, otherwise]) => {
+                let mut branches = vec![
+                    vec![(twin(condition), true), (then, false)],
+                    vec![(condition, false), (otherwise, false)],
+                ];
+                if twin(condition) != condition {
+                    branches.push(vec![(then, false), (otherwise, false)]);
+                }
+                branches
+            }
             _ => Vec::new(),
         };
         if !branches.is_empty() {

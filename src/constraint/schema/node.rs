@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::decimal::Decimal;
@@ -20,6 +20,8 @@ pub struct Graph {
     pub patterns: Vec<Pattern>,
     /// By node: how many subschemas it applies to one value.
     pub sizes: Vec<usize>,
+    /// Each pair of twins, both ways round.
+    pub twins: FxHashMap<NodeId, NodeId>,
 }
 
 /// Allows the values that all of its keywords allow.
@@ -55,6 +57,7 @@ impl Kind {
     }
 }
 
+#[derive(Clone)]
 pub enum Keyword {
     Type(Vec<Kind>),
     /// `enum` and `const`, and the `identity` of each.
@@ -90,17 +93,20 @@ pub struct Bound {
     pub exclusive: bool,
 }
 
+#[derive(Clone)]
 pub struct Items {
     pub prefix: Vec<NodeId>,
     pub rest: Option<NodeId>,
 }
 
+#[derive(Clone)]
 pub struct Contains {
     pub node: NodeId,
     pub min: usize,
     pub max: usize,
 }
 
+#[derive(Clone)]
 pub struct Properties {
     pub named: IndexMap<Arc<str>, NodeId>,
     pub patterns: Vec<(PatternId, NodeId)>,
@@ -128,6 +134,24 @@ impl Properties {
 }
 
 impl Keyword {
+    pub fn values(values: impl IntoIterator<Item = Arc<Value>>) -> Self {
+        let values = Vec::from_iter(values);
+        let identities = values.iter().map(|value| identity(value)).collect();
+        Self::Values(values, identities)
+    }
+
+    /// The subschemas that a value may have to break.
+    pub fn negated(&self) -> &[NodeId] {
+        match self {
+            Self::OneOf(nodes) => nodes,
+            Self::Not(node) | Self::If([node, ..]) => std::slice::from_ref(node),
+            Self::Contains(Contains { node, max, .. }) if *max < usize::MAX => {
+                std::slice::from_ref(node)
+            }
+            _ => &[],
+        }
+    }
+
     /// The subschemas that apply to the same value as this keyword.
     pub fn in_place(&self) -> &[NodeId] {
         match self {
@@ -151,6 +175,23 @@ impl Keyword {
             _ => self.in_place().to_vec(),
         }
     }
+
+    pub fn subschemas_mut(&mut self) -> Vec<&mut NodeId> {
+        match self {
+            Self::Items(items) => items.prefix.iter_mut().chain(&mut items.rest).collect(),
+            Self::Properties(properties) => (properties.named.values_mut())
+                .chain(properties.patterns.iter_mut().map(|(_, node)| node))
+                .chain(&mut properties.rest)
+                .collect(),
+            Self::Contains(Contains { node, .. })
+            | Self::PropertyNames(node)
+            | Self::Unevaluated(_, node)
+            | Self::Not(node) => vec![node],
+            Self::AllOf(nodes) | Self::AnyOf(nodes) | Self::OneOf(nodes) => Vec::from_iter(nodes),
+            Self::If(nodes) => Vec::from_iter(nodes),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// Where a value sits in its parent.
@@ -166,7 +207,7 @@ impl Graph {
     }
 
     /// `nodes` and all that they reach through the in-place keywords that `follow` picks.
-    pub fn closure(&self, mut nodes: Vec<NodeId>, follow: fn(&Keyword) -> bool) -> Vec<NodeId> {
+    fn closure(&self, mut nodes: Vec<NodeId>, follow: fn(&Keyword) -> bool) -> Vec<NodeId> {
         let mut seen = FxHashSet::default();
         nodes.retain(|&node| seen.insert(node));
         let mut next = 0;
@@ -177,6 +218,30 @@ impl Graph {
             next += 1;
         }
         nodes
+    }
+
+    /// `nodes` and every subschema that may apply to the same value.
+    pub fn possible(&self, nodes: Vec<NodeId>) -> Vec<NodeId> {
+        self.closure(nodes, |keyword| !matches!(keyword, Keyword::Not(_)))
+    }
+
+    /// `nodes` and every subschema that surely applies to the same value.
+    pub fn certain(&self, nodes: Vec<NodeId>) -> Vec<NodeId> {
+        self.closure(nodes, |keyword| matches!(keyword, Keyword::AllOf(_)))
+    }
+
+    /// By node: the nodes that hold it, each with the keyword that does.
+    pub fn parents(&self) -> Vec<Vec<(NodeId, &Keyword)>> {
+        let mut parents = vec![Vec::new(); self.nodes.len()];
+        for (parent, node) in self.nodes.iter().enumerate() {
+            for keyword in &node.keywords {
+                let twins = keyword.negated().iter().filter_map(|n| self.twins.get(n));
+                for child in keyword.subschemas().into_iter().chain(twins.copied()) {
+                    parents[child].push((parent, keyword));
+                }
+            }
+        }
+        parents
     }
 
     /// What `nodes` say of their child at `place`.

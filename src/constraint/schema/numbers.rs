@@ -64,29 +64,21 @@ impl Numbers {
         apart && !self.no_integers && self.steps.is_empty() && self.except.is_empty()
     }
 
-    /// At least the number of members, if they are integers between two bounds.
-    pub fn most_members(&self) -> Option<usize> {
-        // The nearest integer inside a bound, seen from above.
-        let highest = |limit: &Decimal, exclusive: bool| {
-            let whole: i128 = limit.spelled().0.parse::<u64>().ok()?.into();
-            let whole = if limit.negative { -whole } else { whole };
-            Some(
-                whole
-                    - i128::from(if limit.is_whole() {
-                        exclusive
-                    } else {
-                        limit.negative
-                    }),
-            )
+    /// False when unsure.
+    pub fn has_no_multiple_of(&self, step: &Decimal) -> bool {
+        let test = || {
+            let (low, high) = self.low.as_ref().zip(self.high.as_ref())?;
+            let numbers = [&low.limit, &high.limit, step];
+            let places = numbers.iter().map(|n| n.spelled().1.len()).max()? as u32;
+            let [from, to, step] = numbers.map(|number| {
+                let (units, own_places) = number.scaled()?;
+                let units = i128::from(units) * i128::from(10i64.checked_pow(places - own_places)?);
+                Some(if number.negative { -units } else { units })
+            });
+            let last = to? - i128::from(high.exclusive);
+            Some(last - last.rem_euclid(step?) < from? + i128::from(low.exclusive))
         };
-        let (low, high) = self
-            .low
-            .as_ref()
-            .zip(self.high.as_ref())
-            .filter(|_| self.no_fractions)?;
-        let span =
-            highest(&high.limit, high.exclusive)? + highest(&low.limit.negated(), low.exclusive)?;
-        usize::try_from((span + 1).max(0)).ok()
+        test() == Some(true)
     }
 
     pub fn language(&self) -> Ast {

@@ -19,6 +19,8 @@ pub struct Pattern {
     pub language: Ast,
     /// Whether its strings have a greatest length.
     pub is_bounded: bool,
+    pub is_format: bool,
+    pub lookaheads: usize,
     matcher: OnceLock<Mutex<Regex>>,
 }
 
@@ -36,10 +38,13 @@ impl Pattern {
                     Ast::Or(vec![at_start, Ast::Concat(vec![some_text(), later])])
                 }
             };
-            Ok(Self::new(
+            Ok(Self {
                 language,
-                source.ends_with('$') && part.is_bounded(),
-            ))
+                is_bounded: source.ends_with('$') && part.is_bounded(),
+                is_format: false,
+                lookaheads: ecmascript::lookaheads(source),
+                matcher: OnceLock::new(),
+            })
         };
         translate().map_err(|fault| match fault {
             Fault::Malformed(why) => invalid(pointer, format!("the pattern is no regex: {why}")),
@@ -48,15 +53,13 @@ impl Pattern {
     }
 
     pub fn format(name: &str) -> Option<Self> {
-        Some(Self::new(formats::language(name)?, false))
-    }
-
-    fn new(language: Ast, is_bounded: bool) -> Self {
-        Self {
-            language,
-            is_bounded,
+        Some(Self {
+            language: formats::language(name)?,
+            is_bounded: false,
+            is_format: true,
+            lookaheads: 0,
             matcher: OnceLock::new(),
-        }
+        })
     }
 
     pub fn matches(&self, text: &str) -> bool {

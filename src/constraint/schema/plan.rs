@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use derivre::RegexAst as Ast;
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::node::{Keyword, NodeId, Place, ROOT};
 use super::rewrite::Rewriter;
 use super::shape::*;
-use super::{Keys, invalid};
-use crate::constraint::language::not;
+use super::{Keys, invalid, unsupported};
+use crate::constraint::language::{count_texts, not, quoted};
+use crate::constraint::limits::MAX_REWRITE_STEPS;
+use crate::constraint::trial;
 use crate::error::{Error, Result};
 
 pub enum Layout {
@@ -37,14 +39,18 @@ pub struct Plan {
     pub layouts: IndexMap<Goal, Vec<Layout>, FxBuildHasher>,
     /// The subschemas that must be checked while decoding.
     pub unmet: FxHashSet<NodeId>,
-    /// Whether the grammar would let a key come twice.
-    pub keys_can_repeat: bool,
+    /// An object in which the grammar would let a key come twice.
+    pub open_object: Option<NodeId>,
     /// An object in which forbidding a repeated key could leave no way on.
     pub few_keys: Option<NodeId>,
+    /// Whether each of the string sets that were tried out has any text.
+    tried: FxHashMap<Strings, bool>,
 }
 
-/// Unique items with more values to spare than this are bounded by their check alone.
-const MAX_COUNTED_VALUES: usize = 4096;
+/// With this many lookaheads, a pattern is tried out for `TRIAL_BYTES` before it is accepted.
+const TANGLED_LOOKAHEADS: usize = 3;
+const TRIAL_BYTES: usize = 24;
+const MAX_TRIALS: usize = 64;
 
 impl Plan {
     pub fn new(rewriter: &mut Rewriter, keys: Keys) -> Result<Self> {
@@ -67,7 +73,7 @@ impl Plan {
         }
         let finite = plan.finite_goals(rewriter)?;
         if !finite.contains(&root) {
-            return Err(unsatisfiable(rewriter)?);
+            return Err(plan.unsatisfiable(rewriter, &finite)?);
         }
         for layouts in plan.layouts.values_mut() {
             layouts.retain(|layout| layout.is_possible(&finite));
@@ -102,29 +108,39 @@ impl Plan {
         Ok(Some(match &shape.form {
             Form::Exact(value) => Layout::Exact(value.clone()),
             Form::Number(numbers) => Layout::Number(numbers.language()),
+            Form::String(strings) if !self.has_text(rewriter, goal, strings)? => return Ok(None),
             Form::String(strings) => Layout::String(strings.language(rewriter.graph)),
-            Form::Array(arrays) => {
-                let mut arrays = arrays.clone();
-                if arrays.unique {
-                    let items = rewriter.shapes(arrays.rest)?;
-                    let values = items.iter().map(|item| match &item.form {
-                        Form::Exact(_) => 1,
-                        Form::Number(numbers) => numbers.most_members().unwrap_or(usize::MAX),
-                        _ => usize::MAX,
-                    });
-                    let distinct = values.fold(arrays.prefix.len(), usize::saturating_add);
-                    // A large count would only make the grammar large.
-                    if distinct < arrays.size.min.saturating_add(MAX_COUNTED_VALUES) {
-                        arrays.size.at_most(distinct);
-                    }
-                }
-                Layout::Array(arrays)
-            }
+            Form::Array(arrays) => match rewriter.bounded_by_checks(arrays.clone())? {
+                Some(arrays) => Layout::Array(arrays),
+                None => return Ok(None),
+            },
             Form::Object(objects) => match self.fields(rewriter, goal, objects, keys)? {
                 Some(fields) => Layout::Object(fields),
                 None => return Ok(None),
             },
         }))
+    }
+
+    /// Tries out the strings that could otherwise fail only once decoding reaches them.
+    fn has_text(&mut self, rewriter: &mut Rewriter, goal: Goal, strings: &Strings) -> Result<bool> {
+        let graph = rewriter.graph;
+        let lookaheads = (strings.patterns.iter()).map(|&(id, _)| graph.patterns[id].lookaheads);
+        let length = match (lookaheads.sum(), rewriter.is_in_doubt(strings)) {
+            (TANGLED_LOOKAHEADS.., _) | (1.., true) => TRIAL_BYTES,
+            (_, true) => 0,
+            (_, false) => return Ok(true),
+        };
+        if !self.tried.contains_key(strings) {
+            rewriter.spend(MAX_REWRITE_STEPS / MAX_TRIALS)?;
+            let has_text =
+                trial::has_text(quoted(&strings.language(graph)), length).map_err(|_| {
+                    let reason = "the string's patterns are too costly to follow; use fewer \
+                    lookaheads, or a smaller count or length";
+                    unsupported(&graph.nodes[rewriter.origin(goal)].pointer, reason)
+                })?;
+            self.tried.insert(strings.clone(), has_text);
+        }
+        Ok(self.tried[strings])
     }
 
     fn fields(
@@ -181,13 +197,45 @@ impl Plan {
                     continue;
                 }
                 if self.few_keys.is_none() && !can_always_grow(rewriter, &names)? {
-                    self.few_keys = rewriter.demands(goal).first().map(|&(node, _)| node);
+                    self.few_keys = Some(rewriter.origin(goal));
                 }
             }
-            self.keys_can_repeat = true;
+            self.open_object.get_or_insert(rewriter.origin(goal));
             fields.others.push((language, *value));
         }
-        Ok(Some(fields))
+        let lacking = fields.size.min.saturating_sub(fields.members.len());
+        let spare = (fields.others.iter()).map(|(keys, _)| count_texts(keys, lacking));
+        let has_enough = lacking < 2 || spare.fold(0, usize::saturating_add) >= lacking;
+        Ok(has_enough.then_some(fields))
+    }
+
+    /// Names the innermost required property that surely has no value.
+    fn unsatisfiable(&self, rewriter: &mut Rewriter, finite: &FxHashSet<Goal>) -> Result<Error> {
+        let graph = rewriter.graph;
+        let mut trail = vec![ROOT];
+        'deeper: loop {
+            let last = trail[trail.len() - 1];
+            let nodes = graph.certain(vec![last]);
+            let required = graph.keywords(&nodes).flat_map(|keyword| match keyword {
+                Keyword::Required(keys) => &keys[..],
+                _ => &[],
+            });
+            for child in required.flat_map(|key| graph.children(&nodes, Place::Key(key))) {
+                let goal = rewriter.narrow(ANYTHING, (child, true));
+                let is_endless = self.layouts.contains_key(&goal) && !finite.contains(&goal);
+                if !trail.contains(&child) && (is_endless || rewriter.is_empty(goal)?) {
+                    trail.push(child);
+                    continue 'deeper;
+                }
+            }
+            let mut reason = "no finite value satisfies this schema".to_owned();
+            let mut negated = graph.keywords(&nodes).flat_map(Keyword::negated);
+            if negated.any(|&node| graph.twin(node) != node) {
+                reason += "; a `format` rules no value out, since many validators ignore it, \
+                    so use `anyOf` for alternatives that only formats tell apart";
+            }
+            return Ok(invalid(&graph.nodes[last].pointer, reason));
+        }
     }
 }
 
@@ -200,29 +248,6 @@ fn can_always_grow(rewriter: &mut Rewriter, keys: &Ast) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-/// Names the innermost required property that surely has no value.
-fn unsatisfiable(rewriter: &mut Rewriter) -> Result<Error> {
-    let graph = rewriter.graph;
-    let mut trail = vec![ROOT];
-    'deeper: loop {
-        let last = trail[trail.len() - 1];
-        let nodes = graph.closure(vec![last], |keyword| matches!(keyword, Keyword::AllOf(_)));
-        let required = graph.keywords(&nodes).flat_map(|keyword| match keyword {
-            Keyword::Required(keys) => &keys[..],
-            _ => &[],
-        });
-        for child in required.flat_map(|key| graph.children(&nodes, Place::Key(key))) {
-            let goal = rewriter.narrow(ANYTHING, (child, true));
-            if !trail.contains(&child) && rewriter.is_empty(goal)? {
-                trail.push(child);
-                continue 'deeper;
-            }
-        }
-        let reason = "no finite value satisfies this schema";
-        return Ok(invalid(&graph.nodes[last].pointer, reason));
-    }
 }
 
 impl Layout {

@@ -11,7 +11,7 @@ use super::document::Document;
 use super::node::*;
 use super::pattern::Pattern;
 use super::{invalid, unsupported};
-use crate::constraint::limits::{MAX_NESTING, MAX_SUBSCHEMAS, past_limit};
+use crate::constraint::limits::{MAX_SUBSCHEMAS, past_limit};
 use crate::error::Result;
 
 pub fn read(document: &Document) -> Result<Graph> {
@@ -34,43 +34,8 @@ pub fn read(document: &Document) -> Result<Graph> {
             return Err(past_limit(MAX_SUBSCHEMAS, "subschemas"));
         }
     }
-    let mut unfolded = vec![None; reader.graph.nodes.len()];
-    for node in 0..unfolded.len() {
-        let (size, _) = unfold(&reader.graph, node, 0, &mut unfolded)?;
-        reader.graph.sizes.push(size);
-    }
+    reader.graph.finish()?;
     Ok(reader.graph)
-}
-
-/// How many subschemas `node` applies to one value, and how deeply. Refuses a cycle of them.
-fn unfold(
-    graph: &Graph,
-    node: NodeId,
-    depth: usize,
-    known: &mut [Option<(usize, usize)>],
-) -> Result<(usize, usize)> {
-    let Node { pointer, keywords } = &graph.nodes[node];
-    match known[node] {
-        Some((0, _)) => return Err(invalid(pointer, "the schema is defined by itself alone")),
-        Some(unfolded) => return Ok(unfolded),
-        None => known[node] = Some((0, 0)),
-    }
-    let (mut size, mut height) = (1, 0);
-    for &inner in keywords.iter().flat_map(Keyword::in_place) {
-        if depth > MAX_NESTING {
-            break;
-        }
-        let (inner_size, inner_height) = unfold(graph, inner, depth + 1, known)?;
-        size += inner_size;
-        height = height.max(inner_height + 1);
-    }
-    if depth + height > MAX_NESTING {
-        return Err(past_limit(MAX_NESTING, "levels of subschemas on one value"));
-    }
-    if size > MAX_SUBSCHEMAS {
-        return Err(past_limit(MAX_SUBSCHEMAS, "subschemas on one value"));
-    }
-    Ok(*known[node].insert((size, height)))
 }
 
 #[derive(Clone)]
@@ -107,6 +72,11 @@ impl<'a> Reader<'a> {
     fn add(&mut self, pointer: String, keywords: Vec<Keyword>) -> NodeId {
         self.graph.nodes.push(Node { pointer, keywords });
         self.graph.nodes.len() - 1
+    }
+
+    /// In a node of its own, `keyword` can be checked without the keywords beside it.
+    fn set_apart(&mut self, keyword: Keyword, scope: &Scope) -> Keyword {
+        Keyword::AllOf(vec![self.add(scope.pointer.clone(), vec![keyword])])
     }
 
     fn enqueue(&mut self, value: &'a Value, scope: Scope<'a>) -> NodeId {
@@ -158,7 +128,7 @@ impl<'a> Reader<'a> {
         }))
     }
 
-    /// In the order written, which decides the order of keys; alternatives and conditions come last.
+    /// In the order written, which decides the order of keys; alternatives and conditions come late.
     fn keywords(&mut self, value: &'a Value, scope: &Scope<'a>) -> Result<Vec<Keyword>> {
         let fields = match value {
             Value::Bool(true) => return Ok(Vec::new()),
@@ -178,6 +148,8 @@ impl<'a> Reader<'a> {
             Keyword::Type(_) | Keyword::Values(..) => 0,
             Keyword::AnyOf(_) | Keyword::OneOf(_) => 2,
             Keyword::Not(_) | Keyword::If(_) => 3,
+            // These look at what the others have made of the value.
+            Keyword::MultipleOf(_) | Keyword::Unevaluated(..) => 4,
             _ => 1,
         });
         Ok(keywords)
@@ -233,13 +205,16 @@ impl<'a> Reader<'a> {
                 let node = self.subschema(value, scope, &path)?;
                 let known = |key| self.knows(key, scope);
                 let limit = |key| fields.get(key).filter(|_| known(key)).and_then(self::count);
-                Keyword::Contains(Contains {
+                let contains = Keyword::Contains(Contains {
                     node,
                     min: limit("minContains").unwrap_or(1),
                     max: limit("maxContains").unwrap_or(usize::MAX),
-                })
+                });
+                self.set_apart(contains, scope)
             }
-            "uniqueItems" if *value == Value::Bool(true) => Keyword::UniqueItems,
+            "uniqueItems" if *value == Value::Bool(true) => {
+                self.set_apart(Keyword::UniqueItems, scope)
+            }
             _ if leads(&["properties", "patternProperties", "additionalProperties"]) => {
                 Keyword::Properties(self.properties(fields, scope)?)
             }
@@ -365,8 +340,7 @@ fn names(value: &Value) -> Option<Vec<String>> {
 }
 
 fn values(values: &[Value]) -> Keyword {
-    let identities = values.iter().map(identity).collect();
-    Keyword::Values(values.iter().cloned().map(Arc::new).collect(), identities)
+    Keyword::values(values.iter().cloned().map(Arc::new))
 }
 
 fn kinds(value: &Value) -> Option<Vec<Kind>> {

@@ -20,8 +20,6 @@ use crate::error::Result;
 pub const MAX_SPLIT: usize = 48;
 /// Several `anyOf` or `oneOf` on one value may multiply to this many.
 const MAX_PRODUCT: usize = 400;
-/// Overlapping `patternProperties` may split the keys into this many sets.
-const MAX_KEY_SETS: usize = 64;
 /// How far down a shape's children are searched for one that has no value.
 const MAX_LOOKAHEAD: usize = 24;
 
@@ -36,7 +34,8 @@ pub struct Rewriter<'a> {
     depth: usize,
     steps: usize,
     pub emptiness: Emptiness,
-    empty_strings: FxHashMap<Strings, bool>,
+    /// `None` where a quick test could not tell.
+    empty_strings: FxHashMap<Strings, Option<bool>>,
     empty_numbers: FxHashMap<Numbers, bool>,
 }
 
@@ -56,8 +55,9 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub fn demands(&self, goal: Goal) -> &[Demand] {
-        &self.goals[goal]
+    /// The subschema to name in a message about `goal`.
+    pub fn origin(&self, goal: Goal) -> NodeId {
+        self.goals[goal].first().map_or(ROOT, |&(node, _)| node)
     }
 
     /// `goal` with one more demand.
@@ -205,7 +205,7 @@ impl<'a> Rewriter<'a> {
             Keyword::AllOf(nodes) => {
                 (nodes.iter()).try_fold(shapes, |shapes, &node| self.apply(shapes, (node, true)))?
             }
-            &Keyword::Not(node) => self.apply(shapes, (node, false))?,
+            &Keyword::Not(node) => self.apply(shapes, (self.graph.twin(node), false))?,
             Keyword::AnyOf(nodes) | Keyword::OneOf(nodes)
                 if containers(&shapes) > 2 && containers(&shapes) * nodes.len() > MAX_PRODUCT =>
             {
@@ -224,17 +224,25 @@ impl<'a> Rewriter<'a> {
                 self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?
             }
             Keyword::OneOf(nodes) => {
+                let graph = self.graph;
                 let alone = |chosen: usize| {
                     let others = (0..nodes.len()).filter(|&other| other != chosen);
-                    let demands = [chosen].into_iter().chain(others);
-                    demands.map(|i| (nodes[i], i == chosen)).collect()
+                    let broken = others.map(|other| (graph.twin(nodes[other]), false));
+                    [(nodes[chosen], true)].into_iter().chain(broken).collect()
                 };
                 self.spend(nodes.len() * nodes.len() / 64)?;
                 self.branch(&shapes, (0..nodes.len()).map(alone))?
             }
             &Keyword::If([condition, then, otherwise]) => {
-                let branches = [(true, then), (false, otherwise)]
-                    .map(|(holds, outcome)| vec![(condition, holds), (outcome, true)]);
+                let twin = self.graph.twin(condition);
+                let mut branches = vec![
+                    vec![(condition, true), (then, true)],
+                    vec![(twin, false), (otherwise, true)],
+                ];
+                if twin != condition {
+                    // Where validators disagree on the condition, both outcomes must hold.
+                    branches.push(vec![(then, true), (otherwise, true)]);
+                }
                 match self.branch(&shapes, branches.into_iter())? {
                     split if containers(&split) > containers(&shapes).max(MAX_SPLIT) => {
                         unmet(shapes)
@@ -250,116 +258,8 @@ impl<'a> Rewriter<'a> {
         Ok(kept)
     }
 
-    /// Applies a keyword that leaves at most one shape.
-    fn restrict(
-        &mut self,
-        mut shape: Shape,
-        node: NodeId,
-        keyword: &Keyword,
-    ) -> Result<Option<Shape>> {
-        let mut exact = true;
-        match (keyword, &mut shape.form) {
-            (Keyword::Type(kinds), _) => return Ok(shape.of_kind(|kind| kinds.contains(&kind))),
-            (&Keyword::AtLeast(kind, min), _) => {
-                (shape.size(kind).into_iter()).for_each(|size| size.at_least(min));
-            }
-            (&Keyword::AtMost(kind, max), _) => {
-                (shape.size(kind).into_iter()).for_each(|size| size.at_most(max));
-            }
-            (Keyword::Minimum(bound), Form::Number(numbers)) => numbers.raise(bound.clone()),
-            (Keyword::Maximum(bound), Form::Number(numbers)) => numbers.lower(bound.clone()),
-            (Keyword::MultipleOf(step), Form::Number(numbers)) => {
-                exact = numbers.can_take_step(step);
-                numbers.steps.extend(exact.then(|| (step.clone(), true)));
-            }
-            (&Keyword::Pattern(pattern), Form::String(strings)) => {
-                exact = strings.can_take_pattern();
-                if exact {
-                    *strings = std::mem::take(strings).matching(pattern, true);
-                }
-            }
-            (Keyword::Items(items), Form::Array(arrays)) => {
-                for index in 0..items.prefix.len().max(arrays.prefix.len()) {
-                    let goal = arrays.item(index);
-                    *goal = self.narrow_by(*goal, items.at(index));
-                }
-                arrays.rest = self.narrow_by(arrays.rest, items.rest);
-            }
-            (Keyword::Contains(contains), Form::Array(arrays)) => {
-                let mut possible = false;
-                for &goal in arrays.prefix.iter().chain([&arrays.rest]) {
-                    let goal = self.narrow(goal, (contains.node, true));
-                    possible |= !self.is_empty(goal)?;
-                }
-                if contains.min > contains.max || (contains.min > 0 && !possible) {
-                    return Ok(None);
-                }
-                arrays.size.at_least(contains.min);
-                exact = contains.min == 0 && contains.max == usize::MAX;
-            }
-            (Keyword::UniqueItems, Form::Array(arrays)) => {
-                arrays.unique = true;
-                exact = arrays.size.max <= 1;
-            }
-            (Keyword::Properties(properties), Form::Object(objects)) => {
-                exact = self.describe(objects, properties)?;
-            }
-            (Keyword::Required(keys), Form::Object(objects)) => {
-                (keys.iter()).for_each(|key| objects.member(key, self.graph).required = true);
-            }
-            (&Keyword::PropertyNames(names), Form::Object(objects)) => {
-                objects.names = self.narrow(objects.names, (names, true));
-                objects.speaks_of_others = true;
-            }
-            (&Keyword::Unevaluated(Kind::Object, rest), Form::Object(objects)) => {
-                objects.speaks_of_others |= self.narrow(ANYTHING, (rest, true)) != NOTHING;
-                exact = false;
-            }
-            (Keyword::Unevaluated(Kind::Array, _), Form::Array(_)) => exact = false,
-            _ => {}
-        }
-        Ok(Some(if exact { shape } else { shape.leaving(node) }))
-    }
-
-    fn narrow_by(&mut self, goal: Goal, nodes: impl IntoIterator<Item = NodeId>) -> Goal {
+    pub fn narrow_by(&mut self, goal: Goal, nodes: impl IntoIterator<Item = NodeId>) -> Goal {
         (nodes.into_iter()).fold(goal, |goal, node| self.narrow(goal, (node, true)))
-    }
-
-    /// Returns whether the result is exact.
-    fn describe(&mut self, objects: &mut Objects, properties: &Properties) -> Result<bool> {
-        self.spend(properties.named.len() + objects.members.len() * properties.patterns.len())?;
-        for key in properties.named.keys() {
-            let next = objects.listed;
-            let member = objects.member(key, self.graph);
-            member.rank = member.rank.min(next);
-            objects.listed += usize::from(member.rank == next);
-        }
-        for (key, member) in &mut objects.members {
-            member.goal = self.narrow_by(member.goal, properties.of(key, self.graph));
-        }
-        objects.speaks_of_others |= properties.rest.is_some() || !properties.patterns.is_empty();
-        let unmatched = |(keys, goal): &(Strings, Goal)| (keys.clone(), *goal, properties.rest);
-        let mut sets: Vec<_> = objects.others.iter().map(unmatched).collect();
-        for &(pattern, node) in &properties.patterns {
-            for (keys, goal, rest) in std::mem::take(&mut sets) {
-                let inside = keys.clone().matching(pattern, true);
-                if goal == NOTHING || self.has_no_string(&inside)? {
-                    sets.push((keys, goal, rest));
-                    continue;
-                }
-                sets.push((inside, self.narrow(goal, (node, true)), None));
-                let outside = keys.matching(pattern, false);
-                if !self.has_no_string(&outside)? {
-                    sets.push((outside, goal, rest));
-                }
-            }
-            if sets.len() > MAX_KEY_SETS {
-                return Ok(false);
-            }
-        }
-        let finish = |(keys, goal, rest)| (keys, self.narrow_by(goal, rest));
-        objects.others = sets.into_iter().map(finish).collect();
-        Ok(true)
     }
 
     /// Drops shapes that surely hold no value.
@@ -412,15 +312,20 @@ impl<'a> Rewriter<'a> {
         Ok(self.empty_numbers.get(numbers) == Some(&true))
     }
 
-    fn has_no_string(&mut self, strings: &Strings) -> Result<bool> {
+    pub fn has_no_string(&mut self, strings: &Strings) -> Result<bool> {
         let Size { min, max } = strings.size;
         if min > max || (strings.patterns.is_empty() && max > 0) {
             return Ok(min > max);
         }
         if !self.empty_strings.contains_key(strings) {
-            let empty = self.emptiness.test(&strings.language(self.graph))?;
+            let empty = self.emptiness.decide(&strings.language(self.graph))?;
             self.empty_strings.insert(strings.clone(), empty);
         }
-        Ok(self.empty_strings[strings])
+        Ok(self.empty_strings[strings] == Some(true))
+    }
+
+    /// Whether the quick test of these strings gave up.
+    pub fn is_in_doubt(&self, strings: &Strings) -> bool {
+        self.empty_strings.get(strings) == Some(&None)
     }
 }

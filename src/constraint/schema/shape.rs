@@ -69,6 +69,14 @@ pub struct Arrays {
     pub prefix: Vec<Goal>,
     pub rest: Goal,
     pub unique: bool,
+    pub quotas: Vec<Quota>,
+}
+
+/// How many items must fit a `contains`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quota {
+    pub node: NodeId,
+    pub size: Size,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -220,6 +228,21 @@ impl Strings {
 }
 
 impl Arrays {
+    /// The goal of each of the first items and of the rest, and how many items may have it.
+    pub fn places(&self) -> impl Iterator<Item = (Goal, Size)> {
+        let goals = self.prefix.iter().chain([&self.rest]).take(self.size.max);
+        goals.enumerate().map(|(index, &goal)| {
+            let most = if index < self.prefix.len() {
+                1
+            } else {
+                usize::MAX
+            };
+            let [min, max] =
+                [self.size.min, self.size.max].map(|n| n.saturating_sub(index).min(most));
+            (goal, Size { min, max })
+        })
+    }
+
     pub fn item(&mut self, index: usize) -> &mut Goal {
         if self.prefix.len() <= index {
             self.prefix.resize(index + 1, self.rest);

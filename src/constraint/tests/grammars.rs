@@ -66,11 +66,53 @@ fn lark_is_told_from_gbnf() {
 }
 
 #[test]
-fn a_schema_inside_lark_is_refused() {
-    let embedded = refusal(grammar(
-        "start: \"a\" day\nday: %json {\"format\": \"date\"}",
-    ));
-    assert!(embedded.message.contains("`%json` (at line 2)"));
+fn a_schema_inside_lark_is_rewritten_like_any_other() {
+    let source = r#"start: "call" (day | %json {"type": "integer", "not": {"multipleOf": 2}}) "!"
+        day: %json {
+            "type": "object", "required": ["on"],
+            "properties": {"on": {"type": "string", "format": "date", "description": "%json #"}}
+        } "?"
+        %ignore /[ ]+/"#;
+    assert_language(
+        grammar(source),
+        &[r#"call{"on": "2024-02-29"} ? !"#, "call13!"],
+        &[
+            r#"call{"on": "2023-02-29"}?!"#,
+            r#"call{ "on": "2024-02-29"}?!"#,
+            "call12!",
+            "call!",
+        ],
+    );
+    let constraint = compiler().compile(&grammar(source)).unwrap();
+    for_seeds(10, |random| {
+        let model = closing_model(&TOKENIZER, random);
+        let text = decode(&mut *constraint.start(), &TOKENIZER, 200, model).unwrap();
+        assert!(
+            text.ends_with('!') && constraint.verdict(&text).is_ok(),
+            "{text}"
+        );
+    });
+    let bare = grammar(r#"start: %json {"enum": [1, "a"]}"#);
+    assert_language(bare, &["1", "\"a\""], &["", "2", "a"]);
+}
+
+#[test]
+fn a_fault_in_or_after_an_embedded_schema_has_its_place() {
+    let unique = r#"{"type": "array", "items": {"type": "null"}, "uniqueItems": true}"#;
+    for (schema, cause) in [
+        (unique, "checks while decoding"),
+        (r#"{"type": "object"}"#, "checks while decoding"),
+        (r#"{"enum": []}"#, "no finite value"),
+        ("{type}", "not JSON"),
+    ] {
+        let message = refusal(grammar(&format!("start: a\na: %json {schema}"))).message;
+        assert!(
+            message.contains(cause) && message.ends_with("line 2, column 4"),
+            "{message}"
+        );
+    }
+    let later = refusal(grammar("start: %json {\n\"const\": 1\n} b\nb: \"a\" ("));
+    assert!(later.message.contains("4("), "{}", later.message);
     assert_language(
         grammar("start: \"%json\" /%json/ # %json"),
         &["%json%json"],

@@ -187,7 +187,8 @@ fn a_model_that_insists_on_a_bad_value_is_led_to_a_good_one() {
 #[test]
 fn retreats_are_bounded() {
     let items = json!({"type": "string", "pattern": "^[1-9]$"});
-    let source = json!({"type": "array", "items": items, "minItems": 10, "uniqueItems": true});
+    // That the first item takes one of the nine values is found out only while decoding.
+    let source = json!({"type": "array", "prefixItems": [items], "items": items, "minItems": 10, "uniqueItems": true});
     let mut matcher = compiler().compile(&schema(source)).unwrap().start();
     assert!(stubborn(&mut *matcher, "").is_err());
 }

@@ -1,5 +1,6 @@
 //! Tests that drive whole constraints, with a stand-in for the model.
 
+mod checks;
 mod corpus;
 mod grammars;
 mod matchers;

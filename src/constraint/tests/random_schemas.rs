@@ -249,6 +249,36 @@ fn fuzz_rewriter() {
 }
 
 #[test]
+fn fuzz_negated_formats() {
+    // Of the texts, only the empty one is a pointer, and all but two are host names.
+    let format = |random: &mut SmallRng| pick(random, &["json-pointer", "hostname"]);
+    for_seeds(300, |random| {
+        let text = json!({"oneOf": some(random, 2, |random| subschema(random, 2))}).to_string();
+        let keywords =
+            regex::Regex::new(r#""(pattern|type|multipleOf)":("[^"]*"|[0-9.]+)"#).unwrap();
+        let formatted = |_: &regex::Captures| format!(r#""format":"{}""#, format(random));
+        let source: Value = keywords.replace_all(&text, formatted).parse().unwrap();
+        let Ok(checker) = Checker::new(&schema(source.clone())) else {
+            return;
+        };
+        let validators = [true, false].map(|asserts| {
+            jsonschema::options()
+                .should_validate_formats(asserts)
+                .build(&source)
+                .unwrap()
+        });
+        for value in (0..40).map(|_| value(random, 2)) {
+            if spellings(&value).iter().any(|text| allows(&checker, text)) {
+                assert!(
+                    validators.iter().all(|it| it.is_valid(&value)),
+                    "{value} under {source}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
 fn fuzz_patterns() {
     for_seeds(200, |random| {
         let source = json!({"type": "string", "pattern": pattern(random, 2)});

@@ -133,6 +133,30 @@ fn lookaheads_are_enforced() {
 }
 
 #[test]
+fn a_pattern_may_ignore_case_and_end_words() {
+    let any_case = json!({"pattern": r"(?i)^a[b-c][^d]\W$"});
+    assert_language(
+        schema(any_case),
+        &["\"ABe!\"", "\"acE!\""],
+        &["\"abD!\"", "\"abek\""],
+    );
+    let words = json!({"pattern": r"^\b\w+\b.?$"});
+    assert_language(schema(words), &["\"ab\"", "\"ab-\""], &["\"-\"", "\"abé\""]);
+}
+
+#[test]
+fn thousands_of_titled_constants_are_an_enum() {
+    for keyword in ["anyOf", "oneOf"] {
+        let constants = (0..5000)
+            .chain([7])
+            .map(|n| json!({"const": n, "title": "a"}));
+        let checker = Checker::new(&schema(json!({keyword: Vec::from_iter(constants)}))).unwrap();
+        assert!(allows(&checker, "4999") && !allows(&checker, "5000"));
+        assert_eq!(allows(&checker, "7"), keyword == "anyOf");
+    }
+}
+
+#[test]
 fn envelopes_are_unwrapped() {
     let inner = json!({"const": "glad"});
     let named = json!({"name": "mood", "strict": true, "schema": inner});
@@ -141,11 +165,15 @@ fn envelopes_are_unwrapped() {
     let others = [
         json!({"response_format": format}),
         json!([tool]),
+        json!({"text": {"format": {"type": "json_schema", "name": "f", "schema": inner}}}),
+        json!({"functions": [{"name": "f", "parameters": inner}]}),
         json!({"name": "f", "input_schema": inner}),
     ];
     for envelope in [named, format, tool].into_iter().chain(others) {
         assert_eq!(output(envelope, "1"), "\"glad\"");
     }
+    let no_arguments = json!({"type": "function", "function": {"name": "now"}});
+    assert_language(schema(no_arguments), &["{}"], &["1"]);
     assert_language(schema(json!({"type": "json_object"})), &["{}"], &["1"]);
     assert_language(
         schema(json!({"type": "null", "schema": inner})),

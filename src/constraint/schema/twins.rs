@@ -1,0 +1,55 @@
+//! Twins of the subschemas that hold a `format` where a value must not fit.
+//!
+//! Many validators ignore `format`, and the others disagree on rare strings. So a value fits a
+//! format only if all would say so, and never counts as breaking one. A subschema allows what surely
+//! fits it and its twin what may fit it; whatever negates the one takes the other.
+
+use super::node::{Graph, Keyword, Node, NodeId};
+
+impl Graph {
+    pub fn twin(&self, node: NodeId) -> NodeId {
+        self.twins.get(&node).copied().unwrap_or(node)
+    }
+
+    pub fn add_twins(&mut self) {
+        let has_format = self.leading_to_formats();
+        let keywords = self.nodes.iter().flat_map(|node| &node.keywords);
+        let mut negated = Vec::from_iter(keywords.flat_map(Keyword::negated).copied());
+        let first_twin = self.nodes.len();
+        while let Some(node) = negated.pop() {
+            if has_format[node] && !self.twins.contains_key(&node) {
+                let Node { pointer, keywords } = &self.nodes[node];
+                let kept = keywords.iter().filter(|keyword| !self.is_format(keyword));
+                let (pointer, keywords) = (pointer.clone(), Vec::from_iter(kept.cloned()));
+                negated.extend(keywords.iter().flat_map(Keyword::subschemas));
+                let twin = self.nodes.len();
+                self.twins.extend([(node, twin), (twin, node)]);
+                self.nodes.push(Node { pointer, keywords });
+                self.sizes.push(self.sizes[node]);
+            }
+        }
+        let twins = self.nodes[first_twin..].iter_mut();
+        let keywords = twins.flat_map(|twin| &mut twin.keywords);
+        for inner in keywords.flat_map(Keyword::subschemas_mut) {
+            *inner = self.twins.get(inner).copied().unwrap_or(*inner);
+        }
+    }
+
+    fn is_format(&self, keyword: &Keyword) -> bool {
+        matches!(keyword, &Keyword::Pattern(pattern) if self.patterns[pattern].is_format)
+    }
+
+    /// By node: whether there is a format in it, at any depth.
+    fn leading_to_formats(&self) -> Vec<bool> {
+        let parents = self.parents();
+        let mut leads = vec![false; self.nodes.len()];
+        let has_one = |&node: &NodeId| self.keywords(&[node]).any(|k| self.is_format(k));
+        let mut reached = Vec::from_iter((0..leads.len()).filter(has_one));
+        while let Some(node) = reached.pop() {
+            if !std::mem::replace(&mut leads[node], true) {
+                reached.extend(parents[node].iter().map(|&(parent, _)| parent));
+            }
+        }
+        leads
+    }
+}
