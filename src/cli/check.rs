@@ -32,7 +32,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let spec = args.constraint.spec()?.ok_or_else(|| {
         console::usage("give --json-schema, --grammar, --regex, --choice or --batch-jsonl")
     })?;
-    let checker = Checker::new(&spec)?;
     if args.files.is_empty() {
         // As `run` compiles it, with no invented keys.
         let rewind = constraint::analyze(&spec)?.rewind;
@@ -41,7 +40,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "the constraint compiles{}",
             needs.unwrap_or_default()
         ));
+        return Ok(ExitCode::SUCCESS);
     }
+    let checker = Checker::new(&spec)?;
     let mut code = ExitCode::SUCCESS;
     for path in &args.files {
         let text = input::read_text(path)?;
