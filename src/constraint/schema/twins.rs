@@ -12,6 +12,9 @@ impl Graph {
     }
 
     pub fn add_twins(&mut self) {
+        if self.presumes_asserted_formats() {
+            return;
+        }
         let has_format = self.leading_to_formats();
         let keywords = self.nodes.iter().flat_map(|node| &node.keywords);
         let mut negated = Vec::from_iter(keywords.flat_map(Keyword::negated).copied());
@@ -33,6 +36,26 @@ impl Graph {
         for inner in keywords.flat_map(Keyword::subschemas_mut) {
             *inner = self.twins.get(inner).copied().unwrap_or(*inner);
         }
+    }
+
+    /// Whether some `oneOf` offers a choice of formats, such as `ipv4` or `ipv6`. Its author's
+    /// validator must assert them, since any other finds that every string fits twice.
+    fn presumes_asserted_formats(&self) -> bool {
+        let format_of = |&branch: &NodeId| {
+            let nodes = self.certain(vec![branch]);
+            self.keywords(&nodes).find_map(|keyword| match keyword {
+                &Keyword::Pattern(pattern) if self.is_format(keyword) => Some(pattern),
+                _ => None,
+            })
+        };
+        let mut keywords = self.nodes.iter().flat_map(|node| &node.keywords);
+        keywords.any(|keyword| {
+            let Keyword::OneOf(branches) = keyword else {
+                return false;
+            };
+            let mut formats = branches.iter().filter_map(format_of);
+            (formats.next()).is_some_and(|first| formats.any(|other| other != first))
+        })
     }
 
     fn is_format(&self, keyword: &Keyword) -> bool {

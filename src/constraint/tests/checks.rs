@@ -34,8 +34,15 @@ fn a_format_never_rules_a_value_out() {
 }
 
 #[test]
-fn alternatives_that_only_formats_tell_apart_are_refused_with_the_way_out() {
-    let formats = json!([{"format": "ipv4"}, {"format": "ipv6"}]);
+fn a_choice_of_formats_is_served() {
+    let formats = json!([{"format": "ipv4"}, {"$ref": "#/$defs/new"}]);
+    let source = json!({"oneOf": formats, "$defs": {"new": {"format": "ipv6"}}});
+    assert_language(schema(source), &["\"1.2.3.4\"", "\"::1\""], &["\"a\""]);
+}
+
+#[test]
+fn a_branch_that_needs_a_format_broken_is_refused_with_the_way_out() {
+    let formats = json!([{"format": "ipv4"}, {"type": "string"}]);
     let refusal = refusal(required(json!({"type": "string", "oneOf": formats})));
     assert!(refusal.message.contains("use `anyOf`"));
     assert_eq!(refusal.pointer.unwrap(), "/properties/a");

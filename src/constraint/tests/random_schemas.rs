@@ -251,12 +251,12 @@ fn fuzz_rewriter() {
 #[test]
 fn fuzz_negated_formats() {
     // Of the texts, only the empty one is a pointer, and all but two are host names.
-    let format = |random: &mut SmallRng| pick(random, &["json-pointer", "hostname"]);
     for_seeds(300, |random| {
+        let format = pick(random, &["json-pointer", "hostname"]);
         let text = json!({"oneOf": some(random, 2, |random| subschema(random, 2))}).to_string();
         let keywords =
             regex::Regex::new(r#""(pattern|type|multipleOf)":("[^"]*"|[0-9.]+)"#).unwrap();
-        let formatted = |_: &regex::Captures| format!(r#""format":"{}""#, format(random));
+        let formatted = |_: &regex::Captures| format!(r#""format":"{format}""#);
         let source: Value = keywords.replace_all(&text, formatted).parse().unwrap();
         let Ok(checker) = Checker::new(&schema(source.clone())) else {
             return;
