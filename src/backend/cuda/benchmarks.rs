@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::tests::card;
 use super::*;
 use crate::backend::gpu::trials::{Sequences, logits};
+use crate::backend::program::{Expert, Op};
 use crate::backend::{Allowed, Draw, Sampling};
 use crate::model::random::{self, Mix};
 use crate::weights::{FloatType, Format, Header};
@@ -110,9 +111,8 @@ fn profile(cuda: &mut Cuda) -> u64 {
 
 /// The bytes of the file's matrices that one token reads.
 fn bytes_read(program: &Program) -> usize {
-    let expert = |expert: &crate::backend::program::Expert| {
-        expert.gate.byte_size() + expert.up.byte_size() + expert.down.byte_size()
-    };
+    let expert =
+        |expert: &Expert| expert.gate.byte_size() + expert.up.byte_size() + expert.down.byte_size();
     let bytes = |op: &Op| match op {
         Op::Linear(op) => op.weights.iter().map(|weight| weight.byte_size()).sum(),
         Op::Glu(op) => op.gate.byte_size() + op.up.byte_size(),
