@@ -201,6 +201,9 @@ impl Group<'_> {
         ] {
             grown(rows, self.queries.len());
         }
+        for query in self.queries {
+            self.heads.prefetch_query(query.row, self.head(query));
+        }
         for (query, row) in self.queries.iter().zip(&mut scratch.queries) {
             self.heads.query(
                 self.kernels,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use half::f16;
 
 use super::cache::LayerCache;
+use super::isa::prefetch_all;
 use super::kernels::Kernels;
 use super::{Machine, Place};
 use crate::backend::PAGE_TOKENS;
@@ -90,6 +91,10 @@ impl Heads<'_> {
         to.iter_mut().for_each(|value| *value *= self.op.scale);
     }
 
+    pub fn prefetch_query(&self, row: usize, head: usize) {
+        prefetch_all::<1, _>(self.part(row, head << usize::from(self.op.gated)));
+    }
+
     pub fn gate(&self, row: usize, head: usize) -> Option<&[f32]> {
         self.op.gated.then(|| self.part(row, 2 * head + 1))
     }
@@ -103,8 +108,12 @@ impl Heads<'_> {
             let turned = &mut [0.0; LARGEST_HEAD][..op.head_size];
             let key = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
             let value = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
+            let part = self.query_parts() + head;
             for (row, place) in self.places.iter().enumerate().skip(first).take(PAGE_TOKENS) {
-                let part = self.query_parts() + head;
+                // Rows lie pages apart, where no hardware prefetcher follows.
+                let later = (row + 2).min(self.places.len() - 1);
+                prefetch_all::<1, _>(self.part(later, part));
+                prefetch_all::<1, _>(self.part(later, part + op.kv_heads));
                 self.turn(kernels, row, part, op.key_norm.as_ref(), turned);
                 kernels.narrow(turned, key);
                 kernels.narrow(self.part(row, part + op.kv_heads), value);

@@ -41,8 +41,8 @@ impl Target<'_> {
                     columns.len(),
                 )
             };
-            // The next unit's place, which is far from the cache when there are many tokens.
-            for line in [2, 3] {
+            // The next tile's place, which is far from the cache when there are many tokens.
+            for line in [4, 5] {
                 prefetch::<2>(output.as_ptr().cast::<u8>().wrapping_add(64 * line));
             }
             if let Some(bias) = self.bias {

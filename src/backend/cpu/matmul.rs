@@ -5,13 +5,19 @@ use std::ops::Range;
 
 use super::Machine;
 use super::disjoint::grown;
-use super::kernels::{Kernels, Prefetcher, Sums, Tile, TileProduct, UNPACK_WORK};
+use super::kernels::{
+    Kernels, Prefetcher, Product, Sums, TILE_UNITS, Tile, UNIT_ROWS, UNPACK_WORK,
+};
 use super::matrix::Matrix;
 use super::packed::Packed;
 use crate::backend::program::Activation;
 
-/// Activations that stay in the second-level cache while a task's units pass over them.
+/// Activations that stay in the second-level cache while a task's units pass over them; likewise
+/// the weights of a piece, between being prefetched and being used.
 const SLAB_BYTES: usize = 448 << 10;
+/// One token waits for memory, which is fastest when each of the prefetcher's streams spans pages.
+/// So its pieces have the first size, and up to the second where that leaves enough to share out.
+const LONE_PIECE_BYTES: [usize; 2] = [30 << 10, 64 << 10];
 /// Units in a task whose activations take several slabs.
 const UNITS_PER_SLAB: usize = 4;
 
@@ -36,17 +42,21 @@ pub struct Factor<'a> {
 }
 
 /// Some units of one product.
-struct Task {
+struct Task<'a> {
     product: usize,
+    factors: &'a [Factor<'a>],
     units: Range<usize>,
+    /// Its columns are taken so many at a time, and its units so many.
+    slab: usize,
+    height: usize,
 }
 
-/// Some columns of one unit of one factor.
+/// Some columns of some units of one factor.
 struct Piece<'a> {
     factor: &'a Factor<'a>,
-    unit: usize,
+    units: Range<usize>,
     columns: Range<usize>,
-    /// Which run of the task's sums it adds to.
+    /// The run of the task's sums, `[factors, units, tokens]`, that its first unit adds to.
     slot: usize,
 }
 
@@ -75,30 +85,18 @@ pub fn multiply(
     });
 }
 
-/// As `multiply`, where a product is `group` factors of one shape. `finish` gets the sums of all
-/// but the last of them, and then those of the last.
+/// As `multiply`, where a product is `group` factors of one shape, 1 or 2. `finish` gets the sums of
+/// the first of two, and then those of the last.
 pub fn multiply_groups(
     machine: &mut Machine,
     factors: &[Factor],
     group: usize,
     finish: impl Fn(usize, usize, &mut [Sums], &mut [Sums]) + Sync,
 ) {
-    let products: Vec<_> = factors.chunks(group).collect();
-    let mut tasks = Vec::new();
-    for (product, factors) in products.iter().enumerate() {
-        let (matrix, units) = (factors[0].matrix, factors[0].matrix.units());
-        let most = if slab_columns(&factors[0]) < matrix.columns {
-            UNITS_PER_SLAB
-        } else {
-            1
-        };
-        let size = (units / (8 * machine.pool.threads())).clamp(1, most);
-        let firsts = (0..units).step_by(size);
-        tasks.extend(firsts.map(|first| Task {
-            product,
-            units: first..units.min(first + size),
-        }));
-    }
+    let threads = machine.pool.threads();
+    let products = factors.chunks(group).enumerate();
+    let tasks =
+        Vec::from_iter(products.flat_map(|(index, factors)| tasks(index, factors, threads)));
     for factor in factors {
         let (matrix, tokens) = (factor.matrix, factor.input.tokens);
         machine
@@ -106,77 +104,117 @@ pub fn multiply_groups(
             .count(matrix.bytes(), matrix.rows * matrix.columns * tokens);
     }
     let kernels = &*machine.kernels;
-    let pieces = |task: &Task| pieces(products[task.product], task.units.clone());
     machine.pool.run(tasks.len(), |index| {
-        let task = &tasks[index];
-        let factors = products[task.product];
-        let tokens = factors[0].input.tokens;
-        SCRATCH.with_borrow_mut(|Scratch { tile, sums, spare }| {
-            let sums = grown(sums, task.units.len() * factors.len() * tokens);
-            bytemuck::fill_zeroes(sums);
+        SCRATCH.with_borrow_mut(|scratch| {
+            let task = &tasks[index];
             // The next task is nearly always this thread's too.
-            let mut later = pieces(task)
-                .skip(1)
-                .chain(tasks.get(index + 1).into_iter().flat_map(pieces));
-            for piece in pieces(task) {
-                let sums = &mut sums[piece.slot * tokens..][..tokens];
-                multiply_piece(kernels, &piece, later.next(), tile, spare, sums);
-            }
-            for (unit, sums) in task
-                .units
-                .clone()
-                .zip(sums.chunks_mut(factors.len() * tokens))
-            {
-                let (gates, results) = sums.split_at_mut(sums.len() - tokens);
-                finish(task.product, unit, gates, results);
+            let sums = scratch.multiply(kernels, task, tasks.get(index + 1));
+            let tokens = task.factors[0].input.tokens;
+            let (gates, results) = sums.split_at_mut(sums.len() - task.units.len() * tokens);
+            let mut gates = gates.chunks_mut(tokens);
+            for (unit, results) in task.units.clone().zip(results.chunks_mut(tokens)) {
+                finish(
+                    task.product,
+                    unit,
+                    gates.next().unwrap_or_default(),
+                    results,
+                );
             }
         });
     });
 }
 
-fn slab_columns(factor: &Factor) -> usize {
-    let tile = factor.input.tile_columns();
-    let tiles = factor.matrix.columns.div_ceil(tile);
-    let slabs = (tiles * factor.input.tile_bytes()).div_ceil(SLAB_BYTES);
+fn tasks<'a>(
+    product: usize,
+    factors: &'a [Factor],
+    threads: usize,
+) -> impl Iterator<Item = Task<'a>> {
+    let Factor { matrix, input } = factors[0];
+    let (units, unit_bytes) = (matrix.units(), matrix.bytes() / matrix.units());
+    let height = match input.tokens {
+        1 => {
+            let [least, most] = LONE_PIECE_BYTES.map(|bytes| bytes.div_ceil(unit_bytes));
+            (units / (16 * threads)).clamp(least, most)
+        }
+        _ => TILE_UNITS,
+    };
+    let tiles = matrix.columns.div_ceil(input.tile_columns());
+    let slabs = (tiles * input.tile_bytes())
+        .max(height * unit_bytes)
+        .div_ceil(SLAB_BYTES);
     // A multiple of every tile's width, since the two factors of a product may differ in it.
-    (tiles.div_ceil(slabs) * tile).next_multiple_of(512)
-}
-
-fn pieces<'a>(factors: &'a [Factor<'a>], units: Range<usize>) -> impl Iterator<Item = Piece<'a>> {
-    let (columns, slab) = (factors[0].matrix.columns, slab_columns(&factors[0]));
-    let slots = units.len() * factors.len();
-    (0..columns).step_by(slab).flat_map(move |first| {
-        (0..slots).map(move |slot| Piece {
-            factor: &factors[slot % factors.len()],
-            unit: units.start + slot / factors.len(),
-            columns: first..columns.min(first + slab),
-            slot,
-        })
+    let slab = matrix.columns.div_ceil(slabs).next_multiple_of(256);
+    let most = if slabs > 1 {
+        UNITS_PER_SLAB.div_ceil(height)
+    } else {
+        1
+    };
+    let size = (units / (8 * threads * height)).clamp(1, most) * height;
+    let count = units.div_ceil(size).next_multiple_of(threads).min(units);
+    (0..count).map(move |index| Task {
+        product,
+        factors,
+        units: index * units / count..(index + 1) * units / count,
+        slab,
+        height,
     })
 }
 
-fn multiply_piece(
-    kernels: &dyn Kernels,
-    piece: &Piece,
-    next: Option<Piece>,
-    tile: &mut Tile,
-    spare: &mut [Vec<u8>; 3],
-    sums: &mut [Sums],
-) {
-    let Factor { matrix, input } = piece.factor;
-    let work = (UNPACK_WORK + sums.len() as f32) * piece.columns.len() as f32 / 32.0;
-    let mut ahead = next.map_or(Prefetcher::IDLE, |next| {
-        next.factor.matrix.prefetcher(next.unit, next.columns, work)
-    });
-    let planes = matrix.unit(piece.unit, spare);
-    for first in piece.columns.clone().step_by(input.tile_columns()) {
-        let product = TileProduct {
-            encoding: matrix.encoding,
-            planes,
-            columns: first..piece.columns.end.min(first + input.tile_columns()),
-            x: input.tile_at(first, 0..sums.len()),
-        };
-        // SAFETY: `unit` gives padded planes of these columns, and `tile_at` checks the tokens.
-        unsafe { kernels.multiply_tile(product, tile, sums, &mut ahead) };
+impl Task<'_> {
+    fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+        let (columns, units) = (self.factors[0].matrix.columns, &self.units);
+        (0..columns).step_by(self.slab).flat_map(move |column| {
+            self.factors
+                .iter()
+                .enumerate()
+                .flat_map(move |(index, factor)| {
+                    units.clone().step_by(self.height).map(move |unit| Piece {
+                        factor,
+                        units: unit..units.end.min(unit + self.height),
+                        columns: column..columns.min(column + self.slab),
+                        slot: index * units.len() + unit - units.start,
+                    })
+                })
+        })
+    }
+}
+
+impl Scratch {
+    fn multiply(&mut self, kernels: &dyn Kernels, task: &Task, next: Option<&Task>) -> &mut [Sums] {
+        let tokens = task.factors[0].input.tokens;
+        let sums = grown(
+            &mut self.sums,
+            task.factors.len() * task.units.len() * tokens,
+        );
+        let mut later = task
+            .pieces()
+            .skip(1)
+            .chain(next.into_iter().flat_map(Task::pieces));
+        bytemuck::fill_zeroes(sums);
+        for Piece {
+            factor,
+            units,
+            columns,
+            slot,
+        } in task.pieces()
+        {
+            let work = (UNPACK_WORK + tokens as f32) * (units.len() * columns.len()) as f32 / 32.0;
+            let mut ahead = later.next().map_or(Prefetcher::IDLE, |next| {
+                next.factor
+                    .matrix
+                    .prefetcher(next.units, next.columns, work)
+            });
+            let product = Product {
+                encoding: factor.matrix.encoding,
+                planes: factor.matrix.planes(units.clone(), &mut self.spare),
+                units: units.len(),
+                x: factor.input.tiles(columns.clone()),
+                columns,
+            };
+            let sums = &mut sums[slot * tokens..][..units.len() * tokens];
+            // SAFETY: `planes` pads the units, and `tiles` checks the activations.
+            unsafe { kernels.multiply(product, &mut self.tile, sums, &mut ahead) };
+        }
+        sums
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::by_rows;
-use super::isa::prefetch;
+use super::isa::prefetch_all;
 use super::kernels::unpack::Rows;
 use super::kernels::unpack::affine::Affine;
 use super::kernels::{Encoding, Prefetcher, UNIT_ROWS};
@@ -104,21 +104,21 @@ impl Matrix {
             .sum()
     }
 
-    /// A whole unit of each plane that the kernels may read. Where the matrix ends too soon for
+    /// Whole units of each plane that the kernels may read. Where the matrix ends too soon for
     /// that, they point into padded copies in `spare`.
-    pub fn unit(&self, unit: usize, spare: &mut [Vec<u8>; 3]) -> [Rows; 3] {
+    pub fn planes(&self, units: Range<usize>, spare: &mut [Vec<u8>; 3]) -> [Rows; 3] {
         let overreads = match self.encoding {
             Encoding::Float(_) => !self.planes[0].stride.is_multiple_of(OVERREAD),
             Encoding::Block(_) => false,
             Encoding::Affine(_) => true,
         };
-        let mut units = [Rows {
+        let mut planes = [Rows {
             first: std::ptr::null(),
             stride: 0,
         }; 3];
-        for ((plane, spare), rows) in self.planes.iter().zip(spare).zip(&mut units) {
-            let needed = UNIT_ROWS * plane.stride + usize::from(overreads) * OVERREAD;
-            let mut data = &plane.data[unit * UNIT_ROWS * plane.stride..];
+        for ((plane, spare), rows) in self.planes.iter().zip(spare).zip(&mut planes) {
+            let needed = units.len() * UNIT_ROWS * plane.stride + usize::from(overreads) * OVERREAD;
+            let mut data = &plane.data[units.start * UNIT_ROWS * plane.stride..];
             if data.len() < needed {
                 spare.clear();
                 spare.extend_from_slice(data);
@@ -130,26 +130,19 @@ impl Matrix {
                 stride: plane.stride,
             };
         }
-        units
+        planes
     }
 
-    /// Brings in these columns of a unit's codes in the course of `work`, and its scales at once.
-    pub fn prefetcher(&self, unit: usize, columns: Range<usize>, work: f32) -> Prefetcher {
-        let (plane, rows) = (&self.planes[0], self.unit_rows(unit));
+    /// Brings in these columns of the units' codes in the course of `work`, and their scales at once.
+    pub fn prefetcher(&self, units: Range<usize>, columns: Range<usize>, work: f32) -> Prefetcher {
+        let rows = units.start * UNIT_ROWS..self.rows.min(units.end * UNIT_ROWS);
         for small in self.planes[1..].iter().filter(|_| columns.start == 0) {
-            small
-                .rows(rows.clone())
-                .chunks(64)
-                .for_each(|line| prefetch::<2>(line.as_ptr()));
+            prefetch_all::<2, _>(small.rows(rows.clone()));
         }
-        let first = &plane.rows(rows.clone())[self.encoding.bytes(columns.start)..];
-        Prefetcher::new(
-            first.as_ptr(),
-            rows.len(),
-            self.encoding.bytes(columns.len()),
-            plane.stride,
-            work,
-        )
+        let Plane { data, stride } = &self.planes[0];
+        let first = &data[rows.start * stride + self.encoding.bytes(columns.start)..];
+        let bytes = self.encoding.bytes(columns.len());
+        Prefetcher::new(first.as_ptr(), rows.len(), bytes, *stride, work)
     }
 }
 

@@ -83,8 +83,16 @@ impl<'a> Packed<'a> {
         4 * self.tokens * Self::tile(self.coding).1
     }
 
+    /// The tiles that hold these columns.
+    pub fn tiles(&self, columns: Range<usize>) -> *const f32 {
+        let (width, words) = Self::tile(self.coding);
+        let tiles = columns.start / width..columns.end.div_ceil(width);
+        let size = self.tokens * words;
+        self.words.pointer(tiles.start * size, tiles.len() * size)
+    }
+
     /// The tile that holds `column`, for these tokens.
-    pub fn tile_at(&self, column: usize, tokens: Range<usize>) -> *mut f32 {
+    fn tile_at(&self, column: usize, tokens: Range<usize>) -> *mut f32 {
         let (columns, words) = Self::tile(self.coding);
         self.words.pointer(
             (column / columns * self.tokens + tokens.start) * words,

@@ -11,6 +11,7 @@ use super::Encoder;
 use crate::backend::cpu::Place;
 use crate::backend::cpu::disjoint::{Disjoint, grown};
 use crate::backend::cpu::heads::Angles;
+use crate::backend::cpu::isa::prefetch_all;
 use crate::backend::cpu::kernels::float::{Operands, TILE_COLUMNS};
 use crate::backend::cpu::kernels::{Kernels, Sums, UNIT_ROWS};
 use crate::backend::program::Rope;
@@ -153,6 +154,10 @@ impl Head<'_> {
         let values = grown(values, count.next_multiple_of(TILE_COLUMNS) * size);
         for (position, (row, key)) in self.segment.keys.clone().zip(keys).enumerate() {
             let row = &keys_and_values[row * 2 * width + self.column..];
+            // Rows lie pages apart, where no hardware prefetcher follows.
+            for later in row.chunks(width).skip(4).take(2) {
+                prefetch_all::<1, _>(&later[..size]);
+            }
             self.rotated(position, &row[..size], &mut key[..size]);
             let places = values[self.value_start(position)..].chunks_mut(TILE_COLUMNS);
             for (place, &value) in places.zip(&row[width..][..size]) {
@@ -167,6 +172,9 @@ impl Head<'_> {
         let (tile, scale) = (grown(tile, size), (size as f32).sqrt().recip());
         bytemuck::fill_zeroes(tile);
         let query = &mut [0.0; MAX_HEAD_SIZE][..size];
+        for position in positions.clone() {
+            prefetch_all::<1, _>(&queries[self.start(position)..][..size]);
+        }
         for (lane, position) in positions.enumerate() {
             self.rotated(position, &queries[self.start(position)..][..size], query);
             for (Sums(lanes), value) in tile.iter_mut().zip(&*query) {

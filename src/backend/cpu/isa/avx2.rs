@@ -20,12 +20,21 @@ impl<const VNNI: bool> Avx2<VNNI> {
 
 const EVEN_THEN_ODD: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15];
 
+/// Keeps the compiler from regrouping a sum, for which it would spill half of the registers.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn in_order(mut sums: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) sums, options(nostack, preserves_flags)) };
+    sums
+}
+
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const LANES: usize = 8;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
     const TELLS_CODES_APART: bool = !VNNI;
-    const INTEGER_TOKENS: usize = 5;
-    const FLOAT_TOKENS: usize = 6;
+    const INTEGER_SUMS: usize = if VNNI { 10 } else { 8 };
+    const FLOAT_SUMS: usize = 12;
 
     type Ints = __m256i;
     type Floats = __m256;
@@ -108,11 +117,11 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             } else {
                 _mm256_maddubs_epi16(weights, x)
             };
-            if CODES == NIBBLE {
+            in_order(if CODES == NIBBLE {
                 _mm256_add_epi16(sums, pairs)
             } else {
                 _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
-            }
+            })
         }
     }
 

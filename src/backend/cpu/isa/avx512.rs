@@ -45,8 +45,8 @@ fn transposed_quarters([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
 impl Isa for Avx512 {
     const LANES: usize = 16;
     const SIGNED_BIAS: u8 = 128;
-    const INTEGER_TOKENS: usize = 6;
-    const FLOAT_TOKENS: usize = 12;
+    const INTEGER_SUMS: usize = 12;
+    const FLOAT_SUMS: usize = 24;
 
     type Ints = __m512i;
     type Floats = __m512;

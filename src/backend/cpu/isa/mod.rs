@@ -24,9 +24,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SIGNED_BIAS: u8;
     /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes.
     const TELLS_CODES_APART: bool = false;
-    /// Tokens whose sums fit in the registers beside two vectors of weights.
-    const INTEGER_TOKENS: usize;
-    const FLOAT_TOKENS: usize;
+    /// Vectors of sums that the quantized and the float matmul keep in registers.
+    const INTEGER_SUMS: usize;
+    const FLOAT_SUMS: usize;
+    /// Whether four vectors of weights fit beside them, which saves loads over taking two at a time.
+    const IS_WIDE: bool = Self::FLOAT_SUMS >= 24;
 
     type Ints: Copy;
     type Floats: Copy;
@@ -160,6 +162,15 @@ macro_rules! intrinsics {
     )*};
 }
 use intrinsics;
+
+/// `prefetch` for every line of `values`.
+#[inline(always)]
+pub fn prefetch_all<const LEVEL: u8, T>(values: *const [T]) {
+    let (first, skew) = (values.cast::<u8>(), values.addr() % 64);
+    for offset in (0..skew + values.len() * size_of::<T>()).step_by(64) {
+        prefetch::<LEVEL>(first.wrapping_add(offset));
+    }
+}
 
 /// Asks for the cache line at `address`, which need not be mapped, to be brought into cache level
 /// 1 or 2.

@@ -33,8 +33,8 @@ fn signed_dot(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t 
 impl Isa for Neon {
     const LANES: usize = 4;
     const SIGNED_BIAS: u8 = 0;
-    const INTEGER_TOKENS: usize = 6;
-    const FLOAT_TOKENS: usize = 12;
+    const INTEGER_SUMS: usize = 12;
+    const FLOAT_SUMS: usize = 24;
 
     type Ints = uint32x4_t;
     type Floats = float32x4_t;

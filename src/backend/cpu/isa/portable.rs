@@ -24,8 +24,8 @@ macro_rules! lanewise {
 impl Isa for Portable {
     const LANES: usize = 4;
     const SIGNED_BIAS: u8 = 0;
-    const INTEGER_TOKENS: usize = 1;
-    const FLOAT_TOKENS: usize = 2;
+    const INTEGER_SUMS: usize = 2;
+    const FLOAT_SUMS: usize = 4;
 
     type Ints = Ints;
     type Floats = Floats;

@@ -1,9 +1,11 @@
 //! The float matmul, for float weights and for attention. A lane is an output, summed in
 //! ascending order, so the result does not depend on how many tokens share the pass.
 
+use std::ops::Range;
+
 use super::unpack::Rows;
-use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK, even_groups};
-use crate::backend::cpu::isa::Isa;
+use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK, even_runs, unit_and_lane};
+use crate::backend::cpu::isa::{Isa, prefetch};
 use crate::weights::FloatType;
 
 /// Columns in a tile of widened weights.
@@ -140,34 +142,45 @@ pub struct Operands<'a, E> {
     pub fresh: bool,
 }
 
-pub fn multiply<I: Isa, E: Element, const X_STRIDE: usize, const SUMS_STRIDE: usize>(
+/// With two `UNITS`, the tile and the sums each hold one unit after the other.
+pub fn multiply<
+    I: Isa,
+    E: Element,
+    const X_STRIDE: usize,
+    const SUMS_STRIDE: usize,
+    const UNITS: usize,
+>(
     isa: I,
-    Operands {
-        tile,
-        x,
-        sums,
-        tokens,
-        fresh,
-    }: Operands<E>,
+    mut operands: Operands<E>,
     ahead: &mut Prefetcher,
 ) {
-    for tokens in even_groups(tokens, I::FLOAT_TOKENS) {
-        let last = tokens.end - 1;
-        let operands = Operands {
-            tile,
-            x: &x[tokens.start * X_STRIDE..last * X_STRIDE + tile.len()],
-            sums: &mut sums[tokens.start * SUMS_STRIDE..last * SUMS_STRIDE + UNIT_ROWS],
-            tokens: tokens.len(),
-            fresh,
+    let Some(last) = operands.tokens.checked_sub(1) else {
+        return;
+    };
+    assert!(last * X_STRIDE + operands.tile.len() / UNITS <= operands.x.len());
+    assert!((UNITS * operands.tokens - 1) * SUMS_STRIDE + UNIT_ROWS <= operands.sums.len());
+    macro_rules! with_sides {
+        ($sides:literal) => {
+            for (size, tokens) in even_runs(operands.tokens, I::FLOAT_SUMS / $sides) {
+                let operands = &mut operands;
+                super::with_constant!(TOKENS = size, at most I::FLOAT_SUMS / $sides, isa.vectorize(
+                    // SAFETY: `x` and `sums` were just checked to hold every token's rows.
+                    #[inline(always)]
+                    || unsafe {
+                        some_tokens::<I, E, X_STRIDE, SUMS_STRIDE, $sides, TOKENS>(isa, UNITS, operands, tokens, ahead)
+                    }
+                ));
+            }
         };
-        super::with_constant!(TOKENS = tokens.len(), at most I::FLOAT_TOKENS, isa.vectorize(
-            // SAFETY: `x` and `sums` were just cut to `TOKENS` rows.
-            #[inline(always)]
-            || unsafe { some_tokens::<I, E, X_STRIDE, SUMS_STRIDE, TOKENS>(isa, operands, ahead) }
-        ));
+    }
+    if const { UNITS > 1 && I::IS_WIDE } {
+        with_sides!(4)
+    } else {
+        with_sides!(2)
     }
 }
 
+/// Takes `SIDES` vectors of rows by `TOKENS` tokens at a time.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
 unsafe fn some_tokens<
@@ -175,59 +188,71 @@ unsafe fn some_tokens<
     E: Element,
     const X_STRIDE: usize,
     const SUMS_STRIDE: usize,
+    const SIDES: usize,
     const TOKENS: usize,
 >(
     isa: I,
-    Operands {
-        tile,
-        x,
-        sums,
-        fresh,
-        ..
-    }: Operands<E>,
+    units: usize,
+    operands: &mut Operands<E>,
+    tokens: Range<usize>,
     ahead: &mut Prefetcher,
 ) {
-    let pairs = UNIT_ROWS / (2 * I::LANES);
-    let mut prefetcher = ahead.paced((TOKENS * STRIDE) as f32 / (32 * pairs) as f32);
-    let sums = sums.as_mut_ptr();
-    for pair in 0..pairs {
-        let lane = |side: usize| (2 * pair + side) * I::LANES;
-        let place = |token: usize, side: usize| sums.wrapping_add(token * SUMS_STRIDE + lane(side));
-        let mut floats = [[isa.floats(0.0); 2]; TOKENS];
-        // SAFETY: the caller vouches for `TOKENS` rows of `x` and `sums`; lanes stay in a unit.
-        unsafe {
-            if !fresh {
-                for token in 0..TOKENS {
-                    floats[token] = [
-                        f32::load(isa, place(token, 0)),
-                        f32::load(isa, place(token, 1)),
-                    ];
+    let mut prefetcher =
+        ahead.paced((TOKENS * STRIDE * SIDES * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
+    let (tile, x, sums) = (
+        operands.tile.as_ptr(),
+        operands.x.as_ptr(),
+        operands.sums.as_mut_ptr(),
+    );
+    let (columns, per_unit, fresh) = (operands.tile.len() / units, operands.tokens, operands.fresh);
+    for first in tokens.step_by(TOKENS) {
+        for row in (0..units * UNIT_ROWS).step_by(SIDES * I::LANES) {
+            let place = |token: usize, side: usize| {
+                let (unit, lane) = unit_and_lane::<I>(row, side);
+                sums.wrapping_add((unit * per_unit + first + token) * SUMS_STRIDE + lane)
+            };
+            let mut floats = [[isa.floats(0.0); SIDES]; TOKENS];
+            // SAFETY: the caller vouches for these rows of `x` and `sums`; lanes stay in a unit.
+            unsafe {
+                for token in 0..if fresh { 0 } else { TOKENS } {
+                    for side in 0..SIDES {
+                        floats[token][side] = f32::load(isa, place(token, side));
+                    }
                 }
-            }
-            let mut x = x.as_ptr();
-            for columns in tile.chunks(STRIDE) {
-                prefetcher.tick();
-                for column in columns {
-                    let column = column.as_ptr();
-                    let weights = [
-                        E::load(isa, column.add(lane(0))),
-                        E::load(isa, column.add(lane(1))),
-                    ];
-                    for token in 0..TOKENS {
-                        let value = isa.floats(*x.add(token * X_STRIDE));
-                        for side in 0..2 {
-                            floats[token][side] =
-                                isa.fused(weights[side], value, floats[token][side]);
+                let x = x.add(first * X_STRIDE);
+                for start in (0..columns).step_by(STRIDE) {
+                    prefetcher.tick();
+                    if X_STRIDE == TILE_COLUMNS {
+                        // The next tokens' activations, in address order.
+                        let next = x.wrapping_add(TOKENS * (X_STRIDE + start));
+                        for line in (0..TOKENS * STRIDE).step_by(16) {
+                            prefetch::<1>(next.wrapping_add(line).cast());
                         }
                     }
-                    x = x.add(1);
+                    for column in start..columns.min(start + STRIDE) {
+                        let mut weights = [isa.floats(0.0); SIDES];
+                        for side in 0..SIDES {
+                            let (unit, lane) = unit_and_lane::<I>(row, side);
+                            weights[side] = E::load(
+                                isa,
+                                tile.add(unit * columns + column).cast::<E>().add(lane),
+                            );
+                        }
+                        for token in 0..TOKENS {
+                            let value = isa.floats(*x.add(token * X_STRIDE + column));
+                            for side in 0..SIDES {
+                                floats[token][side] =
+                                    isa.fused(weights[side], value, floats[token][side]);
+                            }
+                        }
+                    }
                 }
-            }
-            for token in 0..TOKENS {
-                for side in 0..2 {
-                    place(token, side)
-                        .cast::<I::Floats>()
-                        .write_unaligned(floats[token][side]);
+                for token in 0..TOKENS {
+                    for side in 0..SIDES {
+                        place(token, side)
+                            .cast::<I::Floats>()
+                            .write_unaligned(floats[token][side]);
+                    }
                 }
             }
         }

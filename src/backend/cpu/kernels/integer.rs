@@ -3,13 +3,15 @@
 //! A lane is a weight row, so each output is summed in one order whatever the number of tokens: an
 //! exact integer sum per block, then f32 additions in ascending block order.
 
-use super::{Prefetcher, Sums, UNIT_ROWS, even_groups};
+use std::ops::Range;
+
+use super::{Prefetcher, Sums, UNIT_ROWS, even_runs, unit_and_lane, unrolled};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED, prefetch};
 
 /// Columns that share an activation scale.
 pub const BLOCK: usize = 32;
 /// Blocks in a tile, which stays in the first-level cache while every token passes over it.
-pub const TILE_BLOCKS: usize = 16;
+pub const TILE_BLOCKS: usize = 8;
 
 /// Integer sums start from the bits of this float, so that they read as `MAGIC + sum` with no
 /// conversion, and one fused multiply-add both removes it and applies the weight's scale. That is
@@ -175,11 +177,10 @@ pub unsafe fn quantize<I: Isa>(
     }
 }
 
-/// Adds `blocks` blocks of `tile` times each token of `x` to that token's `sums`.
+/// Adds the tile's product with each token to `sums`, which is `[units, tokens]`.
 ///
 /// # Safety
-/// `tile` must hold `UNIT_ROWS / LANES` runs of `TILE_BLOCKS`, unpacked for `coding`, and `x` a run
-/// of `TILE_BLOCKS` for each of `sums`.
+/// The operands must be what they say, and the tile unpacked for `coding`.
 pub unsafe fn multiply<I: Isa>(
     isa: I,
     coding: Coding,
@@ -187,10 +188,11 @@ pub unsafe fn multiply<I: Isa>(
     sums: &mut [Sums],
     ahead: &mut Prefetcher,
 ) {
+    let is_wide = operands.units > 1;
     let kernel = match coding.codes {
-        NIBBLE if I::TELLS_CODES_APART => for_groups::<I, NIBBLE>(coding),
-        SIGNED if I::TELLS_CODES_APART => for_groups::<I, SIGNED>(coding),
-        _ => for_groups::<I, UNSIGNED>(coding),
+        NIBBLE if I::TELLS_CODES_APART => kernel::<I, NIBBLE>(coding, is_wide),
+        SIGNED if I::TELLS_CODES_APART => kernel::<I, SIGNED>(coding, is_wide),
+        _ => kernel::<I, UNSIGNED>(coding, is_wide),
     };
     // SAFETY: passed on from the caller.
     unsafe { kernel(isa, operands, sums, ahead) }
@@ -198,45 +200,60 @@ pub unsafe fn multiply<I: Isa>(
 
 #[derive(Clone, Copy)]
 pub struct Operands<I: Isa> {
+    /// A run of `TILE_BLOCKS` for each `LANES` rows of `units` units.
     pub tile: *const TileBlock<I>,
+    pub units: usize,
+    /// A run of `TILE_BLOCKS` for each token.
     pub x: *const Quantized,
+    /// How many blocks of each run count.
     pub blocks: usize,
 }
 
 type Kernel<I> = unsafe fn(I, Operands<I>, &mut [Sums], &mut Prefetcher);
 
-fn for_groups<I: Isa, const CODES: u8>(coding: Coding) -> Kernel<I> {
-    // The constant condition keeps kernels that are never chosen from being compiled.
-    if const { CODES == UNSIGNED || I::TELLS_CODES_APART } {
+/// The constant conditions keep kernels that are never chosen from being compiled.
+fn kernel<I: Isa, const CODES: u8>(coding: Coding, is_wide: bool) -> Kernel<I> {
+    fn of_width<I: Isa, const CODES: u8, const SIDES: usize>(coding: Coding) -> Kernel<I> {
         match (coding.halved, coding.has_offset) {
-            (false, false) => all_tokens::<I, CODES, 1, false>,
-            (false, true) => all_tokens::<I, CODES, 1, true>,
-            (true, false) => all_tokens::<I, CODES, 2, false>,
-            (true, true) => all_tokens::<I, CODES, 2, true>,
+            (false, false) => all_tokens::<I, CODES, 1, false, SIDES>,
+            (false, true) => all_tokens::<I, CODES, 1, true, SIDES>,
+            (true, false) => all_tokens::<I, CODES, 2, false, SIDES>,
+            (true, true) => all_tokens::<I, CODES, 2, true, SIDES>,
         }
-    } else {
+    }
+    if const { CODES != UNSIGNED && !I::TELLS_CODES_APART } {
         unreachable!("this instruction set has one kernel for all codes")
+    } else if const { I::IS_WIDE } && is_wide {
+        of_width::<I, CODES, 4>(coding)
+    } else {
+        of_width::<I, CODES, 2>(coding)
     }
 }
 
-unsafe fn all_tokens<I: Isa, const CODES: u8, const GROUPS: usize, const OFFSET: bool>(
+unsafe fn all_tokens<
+    I: Isa,
+    const CODES: u8,
+    const GROUPS: usize,
+    const OFFSET: bool,
+    const SIDES: usize,
+>(
     isa: I,
     operands: Operands<I>,
     sums: &mut [Sums],
     ahead: &mut Prefetcher,
 ) {
-    for tokens in even_groups(sums.len(), I::INTEGER_TOKENS) {
-        // SAFETY: the caller vouches for a run of `x` for each token.
-        let x = unsafe { operands.x.add(tokens.start * TILE_BLOCKS) };
-        let (operands, sums) = (Operands { x, ..operands }, &mut sums[tokens]);
-        super::with_constant!(TOKENS = sums.len(), at most I::INTEGER_TOKENS, isa.vectorize(
+    for (size, tokens) in even_runs(sums.len() / operands.units, I::INTEGER_SUMS / SIDES) {
+        super::with_constant!(TOKENS = size, at most I::INTEGER_SUMS / SIDES, isa.vectorize(
             // SAFETY: passed on from the caller.
             #[inline(always)]
-            || unsafe { some_tokens::<I, CODES, GROUPS, OFFSET, TOKENS>(isa, operands, sums, ahead) }
+            || unsafe {
+                some_tokens::<I, CODES, GROUPS, OFFSET, SIDES, TOKENS>(isa, operands, tokens, sums, ahead)
+            }
         ));
     }
 }
 
+/// Takes `SIDES` vectors of rows by `TOKENS` tokens at a time.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
 unsafe fn some_tokens<
@@ -244,76 +261,86 @@ unsafe fn some_tokens<
     const CODES: u8,
     const GROUPS: usize,
     const OFFSET: bool,
+    const SIDES: usize,
     const TOKENS: usize,
 >(
     isa: I,
-    Operands { tile, x, blocks }: Operands<I>,
+    Operands {
+        tile,
+        units,
+        x,
+        blocks,
+    }: Operands<I>,
+    tokens: Range<usize>,
     sums: &mut [Sums],
     ahead: &mut Prefetcher,
 ) {
-    let pairs = UNIT_ROWS / (2 * I::LANES);
-    let mut prefetcher = ahead.paced(TOKENS as f32 / pairs as f32);
-    let sums = &mut sums[..TOKENS];
-    for pair in 0..pairs {
-        let mut floats = [[isa.floats(0.0); 2]; TOKENS];
-        for token in 0..TOKENS {
-            for side in 0..2 {
-                floats[token][side] = isa.load(&sums[token].0[(2 * pair + side) * I::LANES..]);
+    let mut prefetcher = ahead.paced((TOKENS * SIDES * I::LANES) as f32 / UNIT_ROWS as f32);
+    let (per_unit, sums) = (sums.len() / units, sums.as_mut_ptr());
+    for first in tokens.step_by(TOKENS) {
+        for row in (0..units * UNIT_ROWS).step_by(SIDES * I::LANES) {
+            let place = |token: usize, side: usize| {
+                let (unit, lane) = unit_and_lane::<I>(row, side);
+                let sums = sums.wrapping_add(unit * per_unit + first + token);
+                sums.cast::<f32>().wrapping_add(lane).cast::<I::Floats>()
+            };
+            let mut floats = [[isa.floats(0.0); SIDES]; TOKENS];
+            for token in 0..TOKENS {
+                for side in 0..SIDES {
+                    // SAFETY: the tokens and the rows are those of `sums`.
+                    floats[token][side] = unsafe { place(token, side).read() };
+                }
             }
-        }
-        for block in 0..blocks {
-            prefetcher.tick();
-            // SAFETY: the caller vouches for both operands.
-            let x = |token: usize| unsafe { &*x.add(token * TILE_BLOCKS + block) };
-            // SAFETY: as above.
-            let weights =
-                |side: usize| unsafe { &*tile.add((2 * pair + side) * TILE_BLOCKS + block) };
-            if TOKENS + 1 >= I::INTEGER_TOKENS {
+            let x = x.wrapping_add(first * TILE_BLOCKS);
+            let tile = tile.wrapping_add(row / I::LANES * TILE_BLOCKS);
+            for block in 0..blocks {
+                prefetcher.tick();
                 // The next tokens' activations, in address order.
-                let next = std::ptr::from_ref(x(0))
-                    .wrapping_add(TOKENS * TILE_BLOCKS + block * (TOKENS - 1));
+                let next = x.wrapping_add(TOKENS * (TILE_BLOCKS + block));
                 for line in 0..(TOKENS * size_of::<Quantized>()).div_ceil(64) {
                     prefetch::<1>(next.cast::<u8>().wrapping_add(64 * line));
                 }
-            }
-            for group in 0..GROUPS {
-                let mut ints = [[isa.ints(0); 2]; TOKENS];
-                for token in 0..TOKENS {
-                    ints[token] = [isa.begin_dot::<CODES>(isa.ints(x(token).starts[group])); 2];
-                }
-                for step in 0..BLOCK / 4 / GROUPS {
-                    let word = group * BLOCK / 4 / GROUPS + step;
-                    let codes = [weights(0).codes[word], weights(1).codes[word]];
+                // SAFETY: the caller vouches for both operands.
+                let x = |token: usize| unsafe { &*x.add(token * TILE_BLOCKS + block) };
+                // SAFETY: as above.
+                let weights = |side: usize| unsafe { &*tile.add(side * TILE_BLOCKS + block) };
+                for group in 0..GROUPS {
+                    let mut ints = [[isa.ints(0); SIDES]; TOKENS];
                     for token in 0..TOKENS {
-                        let four = isa.ints(x(token).codes[word]);
-                        for side in 0..2 {
-                            ints[token][side] =
-                                isa.dot::<CODES>(ints[token][side], codes[side], four);
+                        ints[token] =
+                            [isa.begin_dot::<CODES>(isa.ints(x(token).starts[group])); SIDES];
+                    }
+                    unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+                        if step < BLOCK / 4 / GROUPS {
+                            let word = group * BLOCK / 4 / GROUPS + step;
+                            let mut codes = [isa.ints(0); SIDES];
+                            for side in 0..SIDES {
+                                codes[side] = weights(side).codes[word];
+                            }
+                            for token in 0..TOKENS {
+                                let four = isa.ints(x(token).codes[word]);
+                                for side in 0..SIDES {
+                                    let sums = &mut ints[token][side];
+                                    *sums = isa.dot::<CODES>(*sums, codes[side], four);
+                                }
+                            }
+                        }
+                    });
+                    for side in 0..SIDES {
+                        let weights = &weights(side).groups[group];
+                        for token in 0..TOKENS {
+                            let (sums, total) = (ints[token][side], &mut floats[token][side]);
+                            *total =
+                                weights.add::<CODES>(isa, OFFSET, sums, x(token), group, *total);
                         }
                     }
                 }
-                for side in 0..2 {
-                    let weights = &weights(side).groups[group];
-                    for token in 0..TOKENS {
-                        let total = &mut floats[token][side];
-                        *total = weights.add::<CODES>(
-                            isa,
-                            OFFSET,
-                            ints[token][side],
-                            x(token),
-                            group,
-                            *total,
-                        );
-                    }
-                }
             }
-        }
-        for token in 0..TOKENS {
-            for side in 0..2 {
-                isa.store(
-                    &mut sums[token].0[(2 * pair + side) * I::LANES..],
-                    floats[token][side],
-                );
+            for token in 0..TOKENS {
+                for side in 0..SIDES {
+                    // SAFETY: as for the read.
+                    unsafe { place(token, side).write(floats[token][side]) };
+                }
             }
         }
     }

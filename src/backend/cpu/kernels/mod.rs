@@ -5,6 +5,7 @@ pub mod float;
 pub mod integer;
 mod peaks;
 mod prefetch;
+mod product;
 pub mod rows;
 pub mod unpack;
 
@@ -14,11 +15,12 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use self::integer::{BLOCK, Coding, Quantized, TILE_BLOCKS};
+use self::integer::{BLOCK, Coding, Quantized};
 pub use self::prefetch::Prefetcher;
+pub use self::product::Product;
 use self::rows::{DeltaStep, STRIP};
 use self::unpack::affine::{self, Affine};
-use self::unpack::{Rows, blocks};
+use self::unpack::blocks;
 use super::isa::{self, Isa};
 use crate::backend::program::{Activation, Norm};
 use crate::error::{ErrorKind, Result};
@@ -26,6 +28,8 @@ use crate::weights::{BlockFormat, FloatType};
 
 /// Weight rows that are multiplied together: one activation block of the next matmul.
 pub const UNIT_ROWS: usize = 32;
+/// The most units in a tile.
+pub const TILE_UNITS: usize = 2;
 /// Unpacking a block of a unit takes about as long as multiplying it by this many tokens.
 pub const UNPACK_WORK: f32 = 4.0;
 /// Floats from one row of attention's scratch to the next: room for the largest head or a block of
@@ -43,7 +47,7 @@ pub struct Sums(pub [f32; UNIT_ROWS]);
 /// Room for the unpacked weights of any format and instruction set.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub struct Tile([[f32; UNIT_ROWS]; TILE_BLOCKS * 12]);
+pub struct Tile([[f32; UNIT_ROWS]; TILE_UNITS * float::TILE_COLUMNS]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -72,15 +76,6 @@ impl Encoding {
     }
 }
 
-/// One tile of one unit of a matrix, and the activations of the same columns.
-pub struct TileProduct {
-    pub encoding: Encoding,
-    /// Codes, scales and biases; only the first unless the encoding is affine.
-    pub planes: [Rows; 3],
-    pub columns: Range<usize>,
-    pub x: *const f32,
-}
-
 pub trait Kernels: Send + Sync {
     fn instruction_set(&self) -> &'static str;
 
@@ -94,14 +89,14 @@ pub trait Kernels: Send + Sync {
         stride: usize,
     );
 
-    /// Unpacks the tile once and adds its product with each token to that token's `sums`.
+    /// Adds the product to `sums`, which is `[units, tokens]`. Each tile is unpacked once.
     ///
     /// # Safety
-    /// The planes must hold `UNIT_ROWS` rows, followed by 32 readable bytes if they are affine or a
-    /// row is no multiple of 32 bytes of floats; `x` must hold a tile's width for each of `sums`.
-    unsafe fn multiply_tile(
+    /// The planes must hold whole units, followed by 32 readable bytes if they are affine or a row is
+    /// no multiple of 32 bytes of floats; `x` must hold whole tiles for each token.
+    unsafe fn multiply(
         &self,
-        product: TileProduct,
+        product: Product,
         tile: &mut Tile,
         sums: &mut [Sums],
         ahead: &mut Prefetcher,
@@ -159,74 +154,26 @@ impl<I: Isa> Kernels for I {
         );
     }
 
-    unsafe fn multiply_tile(
+    unsafe fn multiply(
         &self,
-        product: TileProduct,
+        product: Product,
         tile: &mut Tile,
         sums: &mut [Sums],
         ahead: &mut Prefetcher,
     ) {
-        const {
-            assert!(
-                size_of::<integer::TileBlock<I>>() * TILE_BLOCKS * UNIT_ROWS / I::LANES
-                    <= size_of::<Tile>()
-            )
-        };
-        let (
-            isa,
-            TileProduct {
-                encoding,
-                planes,
-                columns,
-                x,
-            },
-        ) = (*self, product);
-        let rows = planes[0].at(0, encoding.bytes(columns.start));
-        let (unpacked, blocks) = (std::ptr::from_mut(tile).cast(), columns.len() / BLOCK);
-        // SAFETY: passed on from the caller; the tile's size is asserted above.
-        unsafe {
-            let is_lone = sums.len() == 1;
-            let to = unpack::Destination {
-                tile: unpacked,
-                x: x.cast(),
-                sums: &mut sums[0],
-                ahead,
-            };
-            match encoding {
-                Encoding::Block(format) if is_lone => {
-                    return blocks::unpack::<I, true>(isa, format, rows, blocks, to);
-                }
-                Encoding::Affine(affine) if is_lone => {
-                    return affine::unpack::<I, true>(isa, affine, planes, columns, to);
-                }
-                Encoding::Block(format) => {
-                    blocks::unpack::<I, false>(isa, format, rows, blocks, to)
-                }
-                Encoding::Affine(affine) => {
-                    affine::unpack::<I, false>(isa, affine, planes, columns, to)
-                }
-                Encoding::Float(float) => {
-                    let x = std::slice::from_raw_parts(x, sums.len() * float::TILE_COLUMNS);
-                    return multiply_floats(isa, float, rows, columns, x, tile, sums, ahead);
-                }
-            }
-            let operands = integer::Operands {
-                tile: unpacked,
-                x: x.cast(),
-                blocks,
-            };
-            let coding = encoding.coding().expect("floats have returned");
-            integer::multiply(isa, coding, operands, sums, ahead);
-        }
+        // SAFETY: passed on from the caller.
+        unsafe { product::multiply(*self, product, tile, sums, ahead) }
     }
 
     fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher) {
-        float::multiply::<I, f16, ATTENTION_STRIDE, ATTENTION_STRIDE>(*self, operands, ahead);
+        float::multiply::<I, f16, ATTENTION_STRIDE, ATTENTION_STRIDE, 1>(*self, operands, ahead);
     }
 
     fn multiply_plain(&self, operands: float::Operands<f32>) {
         let mut ahead = Prefetcher::IDLE;
-        float::multiply::<I, f32, { float::TILE_COLUMNS }, UNIT_ROWS>(*self, operands, &mut ahead);
+        float::multiply::<I, f32, { float::TILE_COLUMNS }, UNIT_ROWS, 1>(
+            *self, operands, &mut ahead,
+        );
     }
 
     row_kernels! { isa:
@@ -245,50 +192,6 @@ impl<I: Isa> Kernels for I {
         fn peak_integers() -> usize = peaks::integers(isa);
         fn peak_floats() -> usize = peaks::floats(isa);
     }
-}
-
-#[expect(clippy::too_many_arguments)]
-unsafe fn multiply_floats<I: Isa>(
-    isa: I,
-    float: FloatType,
-    rows: Rows,
-    columns: Range<usize>,
-    x: &[f32],
-    tile: &mut Tile,
-    sums: &mut [Sums],
-    ahead: &mut Prefetcher,
-) {
-    let tile = tile
-        .0
-        .first_chunk_mut()
-        .expect("a tile has room for floats");
-    // Each use is compiled for its own constant type and destination.
-    macro_rules! widen {
-        ($to:expr) => {
-            widen!($to, F32 F16 Bf16)
-        };
-        ($to:expr, $($float:ident)*) => {
-            match float {$(
-                FloatType::$float => isa.vectorize(
-                    // SAFETY: passed on from the caller.
-                    #[inline(always)]
-                    || unsafe { float::widen(isa, FloatType::$float, rows, columns.len(), $to, ahead) },
-                ),
-            )*}
-        };
-    }
-    if let ([sums], Some(x), 0) = (&mut *sums, x.first_chunk(), columns.len() % 16) {
-        return widen!(float::Widened::Lone { x, sums });
-    }
-    widen!(float::Widened::Tile(tile));
-    let operands = float::Operands {
-        tile: &tile[..columns.len()],
-        x,
-        tokens: sums.len(),
-        sums: bytemuck::cast_slice_mut(sums),
-        fresh: false,
-    };
-    float::multiply::<I, f32, { float::TILE_COLUMNS }, UNIT_ROWS>(isa, operands, ahead);
 }
 
 /// Each instruction set of this architecture, best first, with its kernels if the CPU has it.
@@ -325,22 +228,42 @@ pub fn best() -> Result<Arc<dyn Kernels>> {
         })
 }
 
-/// Cuts `0..count` into the fewest ranges of at most `most`, with none much shorter.
-pub fn even_groups(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut groups = count.div_ceil(most);
-    let mut start = 0;
-    std::iter::from_fn(move || {
-        groups = groups.checked_sub(1)?;
-        let left = count - start;
-        let size = if left > 3 * most {
-            most
-        } else {
-            left.div_ceil(groups + 1)
-        };
-        start += size;
-        Some(start - size..start)
-    })
+/// Where vector `side` of those that a kernel takes from `row` on has its first row.
+#[inline(always)]
+fn unit_and_lane<I: Isa>(row: usize, side: usize) -> (usize, usize) {
+    // Apart, so that the second terms are constants. Several vectors cross into another unit only
+    // if they start with one.
+    let offset = side * I::LANES;
+    (
+        row / UNIT_ROWS + offset / UNIT_ROWS,
+        row % UNIT_ROWS + offset % UNIT_ROWS,
+    )
 }
+
+/// Cuts `0..count` into the fewest groups of at most `most`, all within one of each other. Gives
+/// each size with the range that its groups fill.
+pub fn even_runs(count: usize, most: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let groups = count.div_ceil(most).max(1);
+    let (small, border) = (count / groups, count % groups * (count / groups + 1));
+    [(small + 1, 0..border), (small, border..count)]
+        .into_iter()
+        .filter(|(_, range)| !range.is_empty())
+}
+
+/// The groups of `even_runs`, one by one.
+pub fn even_groups(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    even_runs(count, most)
+        .flat_map(|(size, run)| run.step_by(size).map(move |first| first..first + size))
+}
+
+/// A loop whose index must be a constant, as a shift count, and that the compiler would not unroll.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),*] $body:block) => {$({
+        let $index: usize = $value;
+        $body
+    })*};
+}
+use unrolled;
 
 /// Evaluates `body` with a run-time value from 1 to 12 as a constant.
 macro_rules! with_constant {
@@ -359,4 +282,4 @@ macro_rules! with_constant {
         }
     };
 }
-pub(super) use with_constant;
+use with_constant;

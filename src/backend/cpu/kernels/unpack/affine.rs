@@ -4,7 +4,7 @@ use super::{Destination, Rows, Unpacker};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
 use crate::backend::cpu::kernels::float::widen_words;
 use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
-use crate::backend::cpu::kernels::{UNIT_ROWS, with_constant};
+use crate::backend::cpu::kernels::with_constant;
 use crate::weights::FloatType;
 
 /// A low-bit-first stream of codes, with a scale and a bias for each group of columns.
@@ -40,7 +40,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     affine: Affine,
     [codes, scales, biases]: [Rows; 3],
     columns: std::ops::Range<usize>,
-    to: Destination<I>,
+    mut to: Destination<I>,
 ) {
     let blocks = columns.start / BLOCK..columns.end / BLOCK;
     let group_blocks = affine.group / BLOCK;
@@ -48,7 +48,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     let at_once = 16 / affine.scales.bytes().max(affine.biases.bytes());
     with_constant!(BITS = affine.bits, at most 8, isa.vectorize(#[inline(always)] || {
         let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(BITS), codes, &to);
-        for row in (0..UNIT_ROWS).step_by(I::LANES) {
+        for row in (0..to.rows).step_by(I::LANES) {
             unpacker.begin(row, &to);
             let (mut block, mut group) = (blocks.start, blocks.start / group_blocks);
             while block < blocks.end {
@@ -67,7 +67,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
                     }
                 }
             }
-            isa.store(&mut to.sums.0[row..], unpacker.total);
+            unpacker.end(row, &mut to);
         }
         *to.ahead = unpacker.prefetcher;
     }));

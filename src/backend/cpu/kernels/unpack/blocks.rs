@@ -2,8 +2,8 @@
 
 use super::{Destination, Rows, Unpacker};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
-use crate::backend::cpu::kernels::UNIT_ROWS;
 use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
+use crate::backend::cpu::kernels::unrolled;
 use crate::weights::{BlockFormat, IQ4_VALUES, MXFP4_VALUES};
 
 /// The size of the lowest MXFP4 value.
@@ -18,7 +18,7 @@ macro_rules! formats {
             Coding { codes, zero, halved: format.group() < BLOCK, has_offset, evens_first: false }
         }
 
-        /// Unpacks `blocks` times 32 columns of `UNIT_ROWS` rows.
+        /// Unpacks `blocks` times 32 columns of the destination's rows.
         ///
         /// # Safety
         /// The rows must hold those columns, and the destination be what it says.
@@ -27,20 +27,20 @@ macro_rules! formats {
             format: BlockFormat,
             rows: Rows,
             blocks: usize,
-            to: Destination<I>,
+            mut to: Destination<I>,
         ) {
             match format {$(
                 BlockFormat::$format => isa.vectorize(#[inline(always)] || {
                     let format = BlockFormat::$format;
                     let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(format), rows, &to);
-                    for row in (0..UNIT_ROWS).step_by(I::LANES) {
+                    for row in (0..to.rows).step_by(I::LANES) {
                         unpacker.begin(row, &to);
                         for index in 0..blocks * BLOCK / format.weights() {
                             unpacker.from = rows.at(row, index * format.bytes());
                             unpacker.$routine();
                             unpacker.advance(format.weights() / BLOCK);
                         }
-                        isa.store(&mut to.sums.0[row..], unpacker.total);
+                        unpacker.end(row, &mut to);
                     }
                     *to.ahead = unpacker.prefetcher;
                 }),
@@ -73,14 +73,6 @@ const fn raised(values: [i8; 16], by: u8) -> [u8; 16] {
         index += 1;
     }
     codes
-}
-
-/// A loop whose index must be a constant, as a shift count, and that the compiler would not unroll.
-macro_rules! unrolled {
-    ($index:ident in [$($value:literal),*] $body:block) => {$({
-        let $index: usize = $value;
-        $body
-    })*};
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]

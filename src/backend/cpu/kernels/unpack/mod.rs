@@ -29,12 +29,13 @@ impl Rows {
 
 /// Where a tile's blocks go.
 pub struct Destination<'a, I: Isa> {
-    /// Room for `UNIT_ROWS / LANES` runs of `TILE_BLOCKS`.
+    /// Room for `rows / LANES` runs of `TILE_BLOCKS`.
     pub tile: *mut TileBlock<I>,
+    pub rows: usize,
     /// Used only if `LONE`: one token has no use for a tile, so each block's codes are multiplied by
     /// `x` while they are in registers, and added to `sums`.
     pub x: *const Quantized,
-    pub sums: &'a mut Sums,
+    pub sums: &'a mut [f32],
     pub ahead: &'a mut Prefetcher,
 }
 
@@ -74,8 +75,17 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
         } else {
             row / I::LANES * TILE_BLOCKS
         });
-        self.x = to.x;
-        self.total = self.isa.load(&to.sums.0[row..]);
+        if LONE {
+            self.x = to.x;
+            self.total = self.isa.load(&to.sums[row..]);
+        }
+    }
+
+    #[inline(always)]
+    fn end(&self, row: usize, to: &mut Destination<I>) {
+        if LONE {
+            self.isa.store(&mut to.sums[row..], self.total);
+        }
     }
 
     #[inline(always)]
