@@ -1,9 +1,11 @@
 //! Projections and gated feed-forward layers.
 
+use std::ops::Range;
+
 use super::Machine;
 use super::disjoint::Disjoint;
-use super::isa::prefetch;
-use super::kernels::{Sums, UNIT_ROWS};
+use super::kernels::rows::Scatter;
+use super::kernels::{Kernels, Sums};
 use super::matmul::{Factor, multiply};
 use super::matrix::Matrix;
 use super::packed::{Demand, Input, Packed, pack};
@@ -30,33 +32,31 @@ impl Target<'_> {
     }
 
     /// # Safety
-    /// Nothing else may use this unit's columns of the target meanwhile.
-    unsafe fn write(&self, output: Disjoint<f32>, matrix: &Matrix, unit: usize, sums: &[Sums]) {
-        let columns = matrix.unit_rows(unit);
-        for (token, &Sums(mut sums)) in sums.iter().enumerate() {
-            // SAFETY: passed on from the caller.
-            let output = unsafe {
-                output.part(
-                    self.first + token * self.stride + columns.start,
-                    columns.len(),
-                )
-            };
-            // The next tile's place, which is far from the cache when there are many tokens.
-            for line in [4, 5] {
-                prefetch::<2>(output.as_ptr().cast::<u8>().wrapping_add(64 * line));
-            }
-            if let Some(bias) = self.bias {
-                add(&mut sums, &bias[columns.clone()]);
-            }
-            // A whole unit has a constant length, and so needs no loop or call.
-            match (output.first_chunk_mut::<UNIT_ROWS>(), self.accumulate) {
-                (Some(output), true) => add(output, &sums),
-                (Some(output), false) => *output = sums,
-                (None, true) => add(output, &sums),
-                (None, false) => output.copy_from_slice(&sums[..columns.len()]),
-            }
+    /// Nothing else may use these columns of the target meanwhile.
+    unsafe fn write(
+        &self,
+        kernels: &dyn Kernels,
+        output: Disjoint<f32>,
+        columns: Range<usize>,
+        sums: &mut [Sums],
+    ) {
+        if let Some(bias) = self.bias {
+            add_to_each(sums, &bias[columns.clone()]);
         }
+        let span = (sums.len() - 1) * self.stride + columns.len();
+        let to = Scatter {
+            first: output.pointer(self.first + columns.start, span),
+            stride: self.stride,
+            width: columns.len(),
+            accumulate: self.accumulate,
+        };
+        // SAFETY: `pointer` has checked the bounds; the caller vouches for sole use.
+        unsafe { kernels.scatter(sums, to) };
     }
+}
+
+pub fn add_to_each(sums: &mut [Sums], bias: &[f32]) {
+    sums.iter_mut().for_each(|Sums(sums)| add(sums, bias));
 }
 
 pub fn add(total: &mut [f32], part: &[f32]) {
@@ -82,11 +82,11 @@ fn multiply_into(
     output: &mut [f32],
 ) {
     let (output, per_product) = (Disjoint::new(output), factors.len() / targets.len());
+    let kernels = machine.kernels.clone();
     multiply(machine, factors, activation, |product, unit, sums| {
+        let columns = factors[product * per_product].matrix.unit_rows(unit);
         // SAFETY: targets do not overlap, and each unit is finished once.
-        unsafe {
-            targets[product].write(output, factors[product * per_product].matrix, unit, sums)
-        };
+        unsafe { targets[product].write(&*kernels, output, columns, sums) };
     });
 }
 
@@ -137,7 +137,7 @@ pub fn gate_for<'a>(
     let mut arena = std::mem::take(&mut machine.arena);
     let demands = [gate, up].map(|matrix| Demand { matrix, rows });
     let factors = factors(&demands, pack(machine, &mut arena, input, &demands));
-    let hidden = Packed::reserve(room, &[Demand { matrix: down, rows }])[0];
+    let hidden = Packed::reserve(&*machine.kernels, room, &[Demand { matrix: down, rows }])[0];
     let kernels = machine.kernels.clone();
     multiply(machine, &factors, Some(activation), |_, unit, sums| {
         // SAFETY: each unit is finished once, and is one block of `down`'s input.

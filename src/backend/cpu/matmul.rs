@@ -5,9 +5,7 @@ use std::ops::Range;
 
 use super::Machine;
 use super::disjoint::grown;
-use super::kernels::{
-    Kernels, Prefetcher, Product, Sums, TILE_UNITS, Tile, UNIT_ROWS, UNPACK_WORK,
-};
+use super::kernels::{Kernels, Prefetcher, Product, Sums, TILE_UNITS, Tile, UNPACK_WORK};
 use super::matrix::Matrix;
 use super::packed::Packed;
 use crate::backend::program::Activation;
@@ -67,7 +65,7 @@ pub fn multiply(
     machine: &mut Machine,
     factors: &[Factor],
     activation: Option<Activation>,
-    finish: impl Fn(usize, usize, &[Sums]) + Sync,
+    finish: impl Fn(usize, usize, &mut [Sums]) + Sync,
 ) {
     let (kernels, group) = (
         machine.kernels.clone(),
@@ -93,10 +91,9 @@ pub fn multiply_groups(
     group: usize,
     finish: impl Fn(usize, usize, &mut [Sums], &mut [Sums]) + Sync,
 ) {
-    let threads = machine.pool.threads();
+    let shares = machine.pool.threads().div_ceil(factors.len() / group);
     let products = factors.chunks(group).enumerate();
-    let tasks =
-        Vec::from_iter(products.flat_map(|(index, factors)| tasks(index, factors, threads)));
+    let tasks = Vec::from_iter(products.flat_map(|(index, factors)| tasks(index, factors, shares)));
     for factor in factors {
         let (matrix, tokens) = (factor.matrix, factor.input.tokens);
         machine
@@ -124,17 +121,18 @@ pub fn multiply_groups(
     });
 }
 
+/// The units are first cut into `shares` equal parts, so that as many threads end together.
 fn tasks<'a>(
     product: usize,
     factors: &'a [Factor],
-    threads: usize,
+    shares: usize,
 ) -> impl Iterator<Item = Task<'a>> {
     let Factor { matrix, input } = factors[0];
     let (units, unit_bytes) = (matrix.units(), matrix.bytes() / matrix.units());
     let height = match input.tokens {
         1 => {
             let [least, most] = LONE_PIECE_BYTES.map(|bytes| bytes.div_ceil(unit_bytes));
-            (units / (16 * threads)).clamp(least, most)
+            (units / (16 * shares)).clamp(least, most)
         }
         _ => TILE_UNITS,
     };
@@ -149,14 +147,16 @@ fn tasks<'a>(
     } else {
         1
     };
-    let size = (units / (8 * threads * height)).clamp(1, most) * height;
-    let count = units.div_ceil(size).next_multiple_of(threads).min(units);
-    (0..count).map(move |index| Task {
-        product,
-        factors,
-        units: index * units / count..(index + 1) * units / count,
-        slab,
-        height,
+    let size = (units / (8 * shares * height)).clamp(1, most) * height;
+    let share = move |index: usize| index * units / shares..(index + 1) * units / shares;
+    (0..shares).map(share).flat_map(move |share| {
+        share.clone().step_by(size).map(move |first| Task {
+            product,
+            factors,
+            units: first..share.end.min(first + size),
+            slab,
+            height,
+        })
     })
 }
 

@@ -6,13 +6,11 @@ use std::ops::Range;
 use super::Machine;
 use super::disjoint::{Disjoint, grown};
 use super::kernels::float::TILE_COLUMNS;
-use super::kernels::integer::{BLOCK, Coding, Quantized, TILE_BLOCKS};
+use super::kernels::integer::{BLOCK, Coding, TILE_BLOCKS};
 use super::kernels::{Kernels, Sums, even_groups};
 use super::machine::VALUES_PER_ITEM;
 use super::matrix::Matrix;
 use crate::backend::program::Norm;
-
-const QUANTIZED_WORDS: usize = size_of::<Quantized>() / 4;
 
 thread_local! {
     static ROWS: RefCell<[Vec<f32>; 2]> = RefCell::default();
@@ -22,6 +20,8 @@ thread_local! {
 pub struct Packed<'a> {
     coding: Option<Coding>,
     pub tokens: usize,
+    /// Columns in a tile, and the words that one token has in it.
+    tile: (usize, usize),
     words: Disjoint<'a, f32>,
 }
 
@@ -48,24 +48,25 @@ impl Demand<'_> {
 }
 
 impl<'a> Packed<'a> {
-    /// Columns in a tile, and the words that one token has in it.
-    fn tile(coding: Option<Coding>) -> (usize, usize) {
-        match coding {
-            Some(_) => (TILE_BLOCKS * BLOCK, TILE_BLOCKS * QUANTIZED_WORDS),
-            None => (TILE_COLUMNS, TILE_COLUMNS),
-        }
-    }
-
     /// Room in `arena` for each demand, not yet filled.
-    pub fn reserve(arena: &'a mut Vec<f32>, demands: &[Demand]) -> Vec<Self> {
+    pub fn reserve(
+        kernels: &dyn Kernels,
+        arena: &'a mut Vec<f32>,
+        demands: &[Demand],
+    ) -> Vec<Self> {
+        let tile = |demand: &Demand| match demand.matrix.encoding.coding() {
+            Some(_) => (TILE_BLOCKS * BLOCK, TILE_BLOCKS * kernels.block_words()),
+            None => (TILE_COLUMNS, TILE_COLUMNS),
+        };
         let size = |demand: &Demand| {
-            let (columns, words) = Self::tile(demand.matrix.encoding.coding());
+            let (columns, words) = tile(demand);
             demand.matrix.columns.div_ceil(columns) * demand.rows.len() * words
         };
         let mut room = grown(arena, demands.iter().map(size).sum());
         let carve = |demand: &Demand| Self {
             coding: demand.matrix.encoding.coding(),
             tokens: demand.rows.len(),
+            tile: tile(demand),
             words: Disjoint::new(
                 room.split_off_mut(..size(demand))
                     .expect("the sizes were summed"),
@@ -75,17 +76,17 @@ impl<'a> Packed<'a> {
     }
 
     pub fn tile_columns(&self) -> usize {
-        Self::tile(self.coding).0
+        self.tile.0
     }
 
     /// The size of one tile of all tokens.
     pub fn tile_bytes(&self) -> usize {
-        4 * self.tokens * Self::tile(self.coding).1
+        4 * self.tokens * self.tile.1
     }
 
     /// The tiles that hold these columns.
     pub fn tiles(&self, columns: Range<usize>) -> *const f32 {
-        let (width, words) = Self::tile(self.coding);
+        let (width, words) = self.tile;
         let tiles = columns.start / width..columns.end.div_ceil(width);
         let size = self.tokens * words;
         self.words.pointer(tiles.start * size, tiles.len() * size)
@@ -93,7 +94,7 @@ impl<'a> Packed<'a> {
 
     /// The tile that holds `column`, for these tokens.
     fn tile_at(&self, column: usize, tokens: Range<usize>) -> *mut f32 {
-        let (columns, words) = Self::tile(self.coding);
+        let (columns, words) = self.tile;
         self.words.pointer(
             (column / columns * self.tokens + tokens.start) * words,
             tokens.len() * words,
@@ -110,7 +111,7 @@ impl<'a> Packed<'a> {
         // SAFETY: `tile_at` has checked the bounds; the caller vouches for sole use.
         unsafe {
             if let Some(coding) = self.coding {
-                let first = tile.cast::<Quantized>().add(block % TILE_BLOCKS);
+                let first = tile.add(block % TILE_BLOCKS * kernels.block_words());
                 return kernels.quantize(coding, bytemuck::cast_slice(values), first, TILE_BLOCKS);
             }
             for (token, values) in values.iter().enumerate() {
@@ -128,7 +129,7 @@ impl<'a> Packed<'a> {
             // SAFETY: `tile_at` has checked the bounds; the caller vouches for sole use.
             unsafe {
                 match self.coding {
-                    Some(coding) => kernels.quantize(coding, values.as_chunks().0, tile.cast(), 1),
+                    Some(coding) => kernels.quantize(coding, values.as_chunks().0, tile, 1),
                     None => tile.copy_from_nonoverlapping(values.as_ptr(), values.len()),
                 }
             }
@@ -145,7 +146,7 @@ pub fn pack<'a>(
 ) -> Vec<Packed<'a>> {
     let mut distinct = demands.to_vec();
     distinct.dedup_by(|a, b| a.packs_like(b));
-    let packs = Packed::reserve(arena, &distinct);
+    let packs = Packed::reserve(&*machine.kernels, arena, &distinct);
     let rows: Vec<_> = (distinct.iter().enumerate())
         .flat_map(|(index, demand)| (0..demand.rows.len()).map(move |token| (index, token)))
         .collect();

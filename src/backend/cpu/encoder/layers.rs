@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Encoder;
 use crate::backend::cpu::disjoint::grown;
 use crate::backend::cpu::kernels::{Kernels, Sums, even_groups};
-use crate::backend::cpu::linear::{Target, add, project_packed};
+use crate::backend::cpu::linear::{Target, add_to_each, project_packed};
 use crate::backend::cpu::machine::{Machine, VALUES_PER_ITEM};
 use crate::backend::cpu::matmul::{Factor, multiply_groups};
 use crate::backend::cpu::matrix::Matrix;
@@ -64,9 +64,14 @@ impl Linear {
     }
 
     /// Room for this many rows of input.
-    fn reserve<'a>(&self, room: &'a mut Vec<f32>, rows: usize) -> Packed<'a> {
+    fn reserve<'a>(
+        &self,
+        kernels: &dyn Kernels,
+        room: &'a mut Vec<f32>,
+        rows: usize,
+    ) -> Packed<'a> {
         let (matrix, rows) = (&self.matrix, &Vec::from_iter(0..rows));
-        Packed::reserve(room, &[Demand { matrix, rows }])[0]
+        Packed::reserve(kernels, room, &[Demand { matrix, rows }])[0]
     }
 
     fn pack<'a>(
@@ -77,7 +82,7 @@ impl Linear {
         norm: Option<&LayerNorm>,
     ) -> Packed<'a> {
         let (width, kernels) = (self.matrix.columns, &*machine.kernels);
-        let packed = self.reserve(room, input.len() / width);
+        let packed = self.reserve(kernels, room, input.len() / width);
         let items = Vec::from_iter(even_groups(packed.tokens, VALUES_PER_ITEM.div_ceil(width)));
         machine.pool.run(items.len(), |item| {
             ROW.with_borrow_mut(|normed| {
@@ -115,8 +120,7 @@ impl Linear {
 
     fn add_bias(&self, unit: usize, sums: &mut [Sums]) {
         if let Some(bias) = &self.bias {
-            let bias = &bias[self.matrix.unit_rows(unit)];
-            sums.iter_mut().for_each(|Sums(sums)| add(sums, bias));
+            add_to_each(sums, &bias[self.matrix.unit_rows(unit)]);
         }
     }
 }
@@ -162,7 +166,7 @@ impl FeedForward {
         let (mut arena, kernels) = (std::mem::take(&mut machine.arena), machine.kernels.clone());
         let input = linears[0].pack(machine, &mut arena, input, Some(&self.norm));
         let factors = Vec::from_iter(linears.iter().map(|linear| linear.factor(input)));
-        let inner = self.down.reserve(room, input.tokens);
+        let inner = self.down.reserve(&*kernels, room, input.tokens);
         multiply_groups(machine, &factors, factors.len(), |_, unit, gates, sums| {
             self.expansion.activate(&*kernels, unit, gates, sums);
             // SAFETY: each unit is finished once, and is one block of `down`'s input.

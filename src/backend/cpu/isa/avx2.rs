@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Isa, NIBBLE, SIGNED, intrinsics};
+use super::{Isa, NIBBLE, SIGNED, intrinsics, pin};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -20,15 +20,6 @@ impl<const VNNI: bool> Avx2<VNNI> {
 
 const EVEN_THEN_ODD: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15];
 
-/// Keeps the compiler from regrouping a sum, for which it would spill half of the registers.
-#[target_feature(enable = "avx2")]
-#[inline]
-fn in_order(mut sums: __m256i) -> __m256i {
-    // SAFETY: there is no instruction.
-    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) sums, options(nostack, preserves_flags)) };
-    sums
-}
-
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const LANES: usize = 8;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
@@ -38,6 +29,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
 
     type Ints = __m256i;
     type Floats = __m256;
+    type Signs = [u32; 8];
 
     fn name(self) -> &'static str {
         if VNNI { "avx-vnni" } else { "avx2" }
@@ -64,6 +56,8 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             }
         }
     }
+
+    pin!("avx2", ymm_reg, __m256i);
 
     intrinsics! {
         ints(value: u32) -> __m256i = _mm256_set1_epi32(value as i32);
@@ -111,13 +105,12 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             if VNNI {
                 return _mm256_dpbusd_avx_epi32(sums, weights, x);
             }
-            // `vpmaddubsw` saturates on codes above 127, so their sign moves to the activations.
             let pairs = if CODES == SIGNED {
-                _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights))
+                _mm256_maddubs_epi16(x, weights)
             } else {
                 _mm256_maddubs_epi16(weights, x)
             };
-            in_order(if CODES == NIBBLE {
+            self.pin(if CODES == NIBBLE {
                 _mm256_add_epi16(sums, pairs)
             } else {
                 _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Isa, intrinsics};
+use super::{Isa, intrinsics, pin};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -50,6 +50,7 @@ impl Isa for Avx512 {
 
     type Ints = __m512i;
     type Floats = __m512;
+    type Signs = [u32; 0];
 
     fn name(self) -> &'static str {
         "avx512"
@@ -65,6 +66,8 @@ impl Isa for Avx512 {
         // SAFETY: `self` proves that the CPU has these features.
         unsafe { run(kernel) }
     }
+
+    pin!("avx512f", zmm_reg, __m512i);
 
     intrinsics! {
         ints(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);

@@ -22,7 +22,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// What a signed code must be raised by, where the dot product takes unsigned weights.
     const SIGNED_BIAS: u8;
-    /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes.
+    /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes. For the last it then
+    /// takes the activations' magnitudes.
     const TELLS_CODES_APART: bool = false;
     /// Vectors of sums that the quantized and the float matmul keep in registers.
     const INTEGER_SUMS: usize;
@@ -32,6 +33,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     type Ints: Copy;
     type Floats: Copy;
+    /// Room for a byte for each activation of a block, if `TELLS_CODES_APART`.
+    type Signs: AsRef<[u32]> + AsMut<[u32]>;
 
     fn name(self) -> &'static str;
 
@@ -82,6 +85,13 @@ pub trait Isa: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn end_dot<const CODES: u8>(self, sums: Self::Ints, _start: Self::Ints) -> Self::Ints {
         sums
+    }
+
+    /// Makes the compiler finish `value` here. It would otherwise put arithmetic off, or regroup it,
+    /// and spill the operands meanwhile.
+    #[inline(always)]
+    fn pin(self, value: Self::Ints) -> Self::Ints {
+        value
     }
 
     /// Lane `r` of vector `i` is word `i` of the 16 bytes at `first + r * stride`.
@@ -171,6 +181,27 @@ pub fn prefetch_all<const LEVEL: u8, T>(values: *const [T]) {
         prefetch::<LEVEL>(first.wrapping_add(offset));
     }
 }
+
+/// Defines `Isa::pin` for a class of registers, which only a function with its feature may name.
+#[cfg(target_arch = "x86_64")]
+macro_rules! pin {
+    ($feature:literal, $class:ident, $vector:ty) => {
+        #[inline(always)]
+        fn pin(self, value: $vector) -> $vector {
+            #[target_feature(enable = $feature)]
+            #[inline]
+            fn pin(mut value: $vector) -> $vector {
+                // SAFETY: there is no instruction.
+                unsafe { std::arch::asm!("/* {} */", inout($class) value, options(nostack, preserves_flags)) };
+                value
+            }
+            // SAFETY: `self` proves that the CPU has the feature.
+            unsafe { pin(value) }
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+use pin;
 
 /// Asks for the cache line at `address`, which need not be mapped, to be brought into cache level
 /// 1 or 2.

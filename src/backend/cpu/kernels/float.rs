@@ -91,10 +91,11 @@ pub unsafe fn widen<I: Isa>(
     let (at_once, in_word) = (32 / float.bytes(), 4 / float.bytes());
     let work = UNPACK_WORK + f32::from(matches!(to, Widened::Lone { .. }));
     let mut prefetcher = ahead.paced(work * (at_once * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
-    // Two vectors of rows take turns, so that one's additions need not wait for each other.
-    for pair in (0..UNIT_ROWS).step_by(2 * I::LANES) {
+    // For one token two vectors of rows take turns, so that one's additions need not wait.
+    let turns = 1 + usize::from(matches!(to, Widened::Lone { .. }));
+    for pair in (0..UNIT_ROWS).step_by(turns * I::LANES) {
         for first in (0..columns.min(TILE_COLUMNS).div_ceil(at_once)).map(|piece| piece * at_once) {
-            for row in [pair, pair + I::LANES] {
+            for row in (0..turns).map(|turn| pair + turn * I::LANES) {
                 prefetcher.tick();
                 let from = rows.at(row, first * float.bytes());
                 // SAFETY: passed on from the caller.

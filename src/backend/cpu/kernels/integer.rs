@@ -33,13 +33,59 @@ pub struct Coding {
 
 /// One block of one token.
 #[repr(C)]
-pub struct Quantized {
+pub struct Quantized<I: Isa> {
     codes: [u32; BLOCK / 4],
     /// The bits of `MAGIC - zero * Σ codes`, per group.
     starts: [u32; 2],
     scale: f32,
     /// `scale * Σ codes`, per group.
     totals: [f32; 2],
+    /// All ones for each negative code, where `splits_signs`.
+    signs: I::Signs,
+}
+
+/// AVX2's `vpmaddubsw` saturates on 8-bit weights raised to be unsigned. So there the activations
+/// are the unsigned side, and a negative one inverts its weight's bits, which `starts` makes up for.
+const fn splits_signs<I: Isa>(codes: u8) -> bool {
+    I::TELLS_CODES_APART && codes == SIGNED
+}
+
+impl<I: Isa> Quantized<I> {
+    /// Adds the products of four columns to the `sums` of each vector of `weights`.
+    #[inline(always)]
+    fn dot<const CODES: u8, const SIDES: usize>(
+        &self,
+        isa: I,
+        word: usize,
+        mut weights: [I::Ints; SIDES],
+        sums: &mut [I::Ints; SIDES],
+    ) {
+        let four = isa.ints(self.codes[word]);
+        if splits_signs::<I>(CODES) {
+            let signs = isa.ints(self.signs.as_ref()[word]);
+            for weights in &mut weights {
+                *weights = isa.xor(*weights, signs);
+            }
+        }
+        for side in 0..SIDES {
+            sums[side] = isa.dot::<CODES>(sums[side], weights[side], four);
+        }
+    }
+
+    /// Leaves the codes' magnitudes, and returns the sum of the negative ones'.
+    #[inline(always)]
+    fn split_signs(&mut self) -> u32 {
+        let codes = bytemuck::cast_slice_mut::<_, i8>(&mut self.codes);
+        let mut below = 0;
+        for (code, sign) in codes
+            .iter_mut()
+            .zip(bytemuck::cast_slice_mut(self.signs.as_mut()))
+        {
+            (*sign, *code) = (*code >> 7, code.wrapping_abs());
+            below += u32::from((*code & *sign) as u8);
+        }
+        below
+    }
 }
 
 /// One block of `LANES` weight rows.
@@ -64,7 +110,7 @@ impl<I: Isa> TileGroup<I> {
         isa: I,
         has_offset: bool,
         sums: I::Ints,
-        x: &Quantized,
+        x: &Quantized<I>,
         group: usize,
         total: I::Floats,
     ) -> I::Floats {
@@ -90,7 +136,7 @@ pub fn add_block<I: Isa>(
     coding: Coding,
     codes: [I::Ints; 8],
     groups: &[TileGroup<I>; 2],
-    x: &Quantized,
+    x: &Quantized<I>,
     total: I::Floats,
 ) -> I::Floats {
     #[inline(always)]
@@ -99,19 +145,19 @@ pub fn add_block<I: Isa>(
         coding: Coding,
         codes: [I::Ints; 8],
         groups: &[TileGroup<I>; 2],
-        x: &Quantized,
+        x: &Quantized<I>,
         mut total: I::Floats,
     ) -> I::Floats {
         let count = 1 + usize::from(coding.halved);
         for (group, weights) in groups[..count].iter().enumerate() {
-            let mut sums = isa.begin_dot::<CODES>(isa.ints(x.starts[group]));
+            let mut sums = [isa.begin_dot::<CODES>(isa.ints(x.starts[group]))];
             for step in 0..8 / count {
                 let word = 4 * group + step;
-                sums = isa.dot::<CODES>(sums, codes[word], isa.ints(x.codes[word]));
+                x.dot::<CODES, 1>(isa, word, [codes[word]], &mut sums);
             }
-            total = weights.add::<CODES>(isa, coding.has_offset, sums, x, group, total);
+            total = weights.add::<CODES>(isa, coding.has_offset, sums[0], x, group, total);
         }
-        total
+        isa.floats_of_bits(isa.pin(isa.float_bits(total)))
     }
     match coding.codes {
         NIBBLE if I::TELLS_CODES_APART => add::<I, NIBBLE>(isa, coding, codes, groups, x, total),
@@ -129,7 +175,7 @@ pub unsafe fn quantize<I: Isa>(
     isa: I,
     coding: Coding,
     values: &[[f32; BLOCK]],
-    to: *mut Quantized,
+    to: *mut Quantized<I>,
     stride: usize,
 ) {
     let zero = i32::from(if coding.codes == SIGNED {
@@ -174,6 +220,9 @@ pub unsafe fn quantize<I: Isa>(
             quantized.starts[group] = (MAGIC - zero as f32 * sum).to_bits();
             quantized.totals[group] = quantized.scale * sum;
         }
+        if splits_signs::<I>(coding.codes) {
+            quantized.starts[0] = quantized.starts[0].wrapping_add(quantized.split_signs());
+        }
     }
 }
 
@@ -204,7 +253,7 @@ pub struct Operands<I: Isa> {
     pub tile: *const TileBlock<I>,
     pub units: usize,
     /// A run of `TILE_BLOCKS` for each token.
-    pub x: *const Quantized,
+    pub x: *const Quantized<I>,
     /// How many blocks of each run count.
     pub blocks: usize,
 }
@@ -297,7 +346,7 @@ unsafe fn some_tokens<
                 prefetcher.tick();
                 // The next tokens' activations, in address order.
                 let next = x.wrapping_add(TOKENS * (TILE_BLOCKS + block));
-                for line in 0..(TOKENS * size_of::<Quantized>()).div_ceil(64) {
+                for line in 0..(TOKENS * size_of::<Quantized<I>>()).div_ceil(64) {
                     prefetch::<1>(next.cast::<u8>().wrapping_add(64 * line));
                 }
                 // SAFETY: the caller vouches for both operands.
@@ -318,11 +367,7 @@ unsafe fn some_tokens<
                                 codes[side] = weights(side).codes[word];
                             }
                             for token in 0..TOKENS {
-                                let four = isa.ints(x(token).codes[word]);
-                                for side in 0..SIDES {
-                                    let sums = &mut ints[token][side];
-                                    *sums = isa.dot::<CODES>(*sums, codes[side], four);
-                                }
+                                x(token).dot::<CODES, SIDES>(isa, word, codes, &mut ints[token]);
                             }
                         }
                     });

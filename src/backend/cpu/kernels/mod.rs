@@ -18,7 +18,7 @@ use half::f16;
 use self::integer::{BLOCK, Coding, Quantized};
 pub use self::prefetch::Prefetcher;
 pub use self::product::Product;
-use self::rows::{DeltaStep, STRIP};
+use self::rows::{DeltaStep, STRIP, Scatter};
 use self::unpack::affine::{self, Affine};
 use self::unpack::blocks;
 use super::isa::{self, Isa};
@@ -79,15 +79,12 @@ impl Encoding {
 pub trait Kernels: Send + Sync {
     fn instruction_set(&self) -> &'static str;
 
+    /// The size of a block of quantized activations, in floats.
+    fn block_words(&self) -> usize;
+
     /// # Safety
     /// See `integer::quantize`.
-    unsafe fn quantize(
-        &self,
-        coding: Coding,
-        values: &[[f32; BLOCK]],
-        to: *mut Quantized,
-        stride: usize,
-    );
+    unsafe fn quantize(&self, coding: Coding, values: &[[f32; BLOCK]], to: *mut f32, stride: usize);
 
     /// Adds the product to `sums`, which is `[units, tokens]`. Each tile is unpacked once.
     ///
@@ -101,6 +98,10 @@ pub trait Kernels: Send + Sync {
         sums: &mut [Sums],
         ahead: &mut Prefetcher,
     );
+
+    /// # Safety
+    /// See `rows::scatter`.
+    unsafe fn scatter(&self, sums: &[Sums], to: Scatter);
 
     /// A product with cached keys or values, on rows of `ATTENTION_STRIDE`.
     fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher);
@@ -140,17 +141,21 @@ impl<I: Isa> Kernels for I {
         self.name()
     }
 
+    fn block_words(&self) -> usize {
+        size_of::<Quantized<I>>() / size_of::<f32>()
+    }
+
     unsafe fn quantize(
         &self,
         coding: Coding,
         values: &[[f32; BLOCK]],
-        to: *mut Quantized,
+        to: *mut f32,
         stride: usize,
     ) {
         // SAFETY: passed on from the caller.
         self.vectorize(
             #[inline(always)]
-            || unsafe { integer::quantize(*self, coding, values, to, stride) },
+            || unsafe { integer::quantize(*self, coding, values, to.cast(), stride) },
         );
     }
 
@@ -163,6 +168,14 @@ impl<I: Isa> Kernels for I {
     ) {
         // SAFETY: passed on from the caller.
         unsafe { product::multiply(*self, product, tile, sums, ahead) }
+    }
+
+    unsafe fn scatter(&self, sums: &[Sums], to: Scatter) {
+        // SAFETY: passed on from the caller.
+        self.vectorize(
+            #[inline(always)]
+            || unsafe { rows::scatter(*self, sums, to) },
+        );
     }
 
     fn multiply_cached(&self, operands: float::Operands<f16>, ahead: &mut Prefetcher) {

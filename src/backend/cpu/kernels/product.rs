@@ -63,7 +63,10 @@ impl Product {
             let runs = TILE_UNITS * UNIT_ROWS / I::LANES;
             assert!(size_of::<TileBlock<I>>() * TILE_BLOCKS * runs <= size_of::<Tile>());
         };
-        let (tile, x) = (std::ptr::from_mut(tile).cast(), self.x.cast::<Quantized>());
+        let (tile, x) = (
+            std::ptr::from_mut(tile).cast(),
+            self.x.cast::<Quantized<I>>(),
+        );
         let (units, rows, tokens) = (self.units, self.units * UNIT_ROWS, sums.len() / self.units);
         // SAFETY: passed on from the caller; the tile's size is asserted above.
         unsafe {

@@ -3,7 +3,8 @@
 use half::f16;
 
 use super::integer::MAGIC;
-use crate::backend::cpu::isa::Isa;
+use super::{Sums, TILE_UNITS, UNIT_ROWS};
+use crate::backend::cpu::isa::{Isa, prefetch};
 use crate::backend::program::{Activation, Norm};
 
 /// Good to 2 units in the last place, and exactly 0 below -88.
@@ -125,6 +126,48 @@ pub fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32
         let (first, second) = head.split_at_mut(cosines.len());
         for ((a, b), (cosine, sine)) in first.iter_mut().zip(second).zip(angles) {
             (*a, *b) = (*a * cosine - *b * sine, *a * sine + *b * cosine);
+        }
+    }
+}
+
+/// The same few columns of each token's row.
+pub struct Scatter {
+    pub first: *mut f32,
+    pub stride: usize,
+    /// At most `UNIT_ROWS`.
+    pub width: usize,
+    /// Adds to what is there.
+    pub accumulate: bool,
+}
+
+/// # Safety
+/// Those columns must exist for each of `sums`, and nothing else may use them meanwhile.
+#[inline(always)]
+pub unsafe fn scatter<I: Isa>(isa: I, sums: &[Sums], to: Scatter) {
+    for (token, Sums(sums)) in sums.iter().enumerate() {
+        // SAFETY: passed on from the caller.
+        let row =
+            unsafe { std::slice::from_raw_parts_mut(to.first.add(token * to.stride), to.width) };
+        // The next tile's place, which is far from the cache when there are many tokens.
+        for line in [0, 16] {
+            prefetch::<2>(
+                row.as_ptr()
+                    .wrapping_add(TILE_UNITS * UNIT_ROWS + line)
+                    .cast(),
+            );
+        }
+        match row.first_chunk_mut::<UNIT_ROWS>() {
+            Some(row) => {
+                for lane in (0..UNIT_ROWS).step_by(I::LANES) {
+                    let mut values = isa.load(&sums[lane..]);
+                    if to.accumulate {
+                        values = isa.add(values, isa.load(&row[lane..]));
+                    }
+                    isa.store(&mut row[lane..], values);
+                }
+            }
+            None if to.accumulate => blend(row, 1.0, sums, 1.0),
+            None => row.copy_from_slice(&sums[..to.width]),
         }
     }
 }

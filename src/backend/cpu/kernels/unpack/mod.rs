@@ -7,7 +7,7 @@ pub mod affine;
 pub mod blocks;
 
 use super::integer::{Coding, Quantized, TILE_BLOCKS, TileBlock, add_block};
-use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK};
+use super::{Prefetcher, UNIT_ROWS, UNPACK_WORK};
 use crate::backend::cpu::isa::Isa;
 
 /// Rows of equal length in memory.
@@ -34,7 +34,7 @@ pub struct Destination<'a, I: Isa> {
     pub rows: usize,
     /// Used only if `LONE`: one token has no use for a tile, so each block's codes are multiplied by
     /// `x` while they are in registers, and added to `sums`.
-    pub x: *const Quantized,
+    pub x: *const Quantized<I>,
     pub sums: &'a mut [f32],
     pub ahead: &'a mut Prefetcher,
 }
@@ -47,7 +47,7 @@ struct Unpacker<I: Isa, const LONE: bool> {
     coding: Coding,
     from: Rows,
     to: *mut TileBlock<I>,
-    x: *const Quantized,
+    x: *const Quantized<I>,
     total: I::Floats,
     prefetcher: Prefetcher,
 }
