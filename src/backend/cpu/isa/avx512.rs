@@ -143,8 +143,11 @@ impl Isa for Avx512 {
 
     #[inline(always)]
     unsafe fn load_halves(self, from: *const u16) -> __m512 {
+        // The plain intrinsic suppresses exceptions, a form that cannot take its operand from memory.
         // SAFETY: the caller vouches for the memory.
-        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+        unsafe {
+            _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(_mm256_loadu_si256(from.cast()))
+        }
     }
 
     #[inline(always)]
