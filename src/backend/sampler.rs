@@ -180,17 +180,19 @@ impl<'a> Field<'a> {
     /// The index of the highest tempered logit with its noise.
     fn race(&self, draw: &Draw) -> Option<usize> {
         let (floor, key) = (draw.sampling.floor(), draw.noise_key());
-        let (mut winner, mut record) = (None, f32::NEG_INFINITY);
+        let (mut winner, mut record, mut least_bits) = (None, f32::NEG_INFINITY, 0);
         for (index, &logit) in self.logits.iter().enumerate() {
             if logit < floor {
                 continue;
             }
             let bits = mix(key ^ u64::from(self.id(index)));
-            // A bound on the noise, which spares nearly every token its logarithms.
-            if logit + (bits.leading_ones() + 2) as f32 * LN_2 > record {
+            // The noise is under `(leading ones + 2) ln 2`, which spares most tokens its logarithms.
+            if bits >= least_bits && logit + (bits.leading_ones() + 2) as f32 * LN_2 > record {
                 let score = logit + gumbel(bits);
                 if score > record {
                     (winner, record) = (Some(index), score);
+                    // No logit is above 0.
+                    least_bits = !(u64::MAX >> (record / LN_2 - 2.0) as u32);
                 }
             }
         }

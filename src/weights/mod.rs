@@ -24,7 +24,8 @@ pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};
 pub use checkpoint::{Checkpoint, Description};
 pub use error::WeightError;
-use error::{foreign, in_file};
+use error::foreign;
+pub use error::in_file;
 pub use format::Format;
 pub use header::{
     Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling, Rotation,

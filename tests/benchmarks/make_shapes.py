@@ -147,6 +147,8 @@ def write_gguf(path: Path, family: Family, layers: list[Shapes], kind: Type) -> 
         "token_embd": (family.vocabulary, family.hidden),
         "output_norm": (family.hidden,),
     }
+    if family.architecture == "phi3":
+        shapes["output"] = shapes["token_embd"]
     for index, layer in enumerate(layers):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     for name, shape in shapes.items():

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Machine;
 use super::disjoint::grown;
+use super::kernels::integer::{BLOCK, TILE_BLOCKS};
 use super::kernels::{Kernels, Prefetcher, Product, Sums, TILE_UNITS, Tile, UNPACK_WORK};
 use super::matrix::Matrix;
 use super::packed::Packed;
@@ -141,7 +142,10 @@ fn tasks<'a>(
         .max(height * unit_bytes)
         .div_ceil(SLAB_BYTES);
     // A multiple of every tile's width, since the two factors of a product may differ in it.
-    let slab = matrix.columns.div_ceil(slabs).next_multiple_of(256);
+    let slab = matrix
+        .columns
+        .div_ceil(slabs)
+        .next_multiple_of(TILE_BLOCKS * BLOCK);
     let most = if slabs > 1 {
         UNITS_PER_SLAB.div_ceil(height)
     } else {

@@ -11,7 +11,7 @@ use super::machine::Machine;
 use super::matrix::Matrix;
 use super::packed::Input;
 use crate::backend::program::Activation;
-use crate::weights::{FloatType, Format, Weight, random};
+use crate::weights::{BlockFormat, FloatType, Format, Weight, random};
 
 fn available() -> impl Iterator<Item = Arc<dyn Kernels>> {
     kernels::all()
@@ -92,8 +92,17 @@ fn assert_multiplies(format: Format, [rows, columns]: [usize; 2], tokens: usize)
 #[test]
 fn every_format_multiplies_exactly_and_alike_on_every_instruction_set() {
     for format in Format::all() {
-        assert_multiplies(format, [40, 768], 1);
+        assert_multiplies(format, [104, 768], 1);
         assert_multiplies(format, [72, 256], 13);
+    }
+}
+
+#[test]
+fn codes_multiply_at_any_token_count() {
+    for format in [BlockFormat::Q8_0, BlockFormat::Q2K] {
+        for tokens in 2..=7 {
+            assert_multiplies(Format::Block(format), [72, 512], tokens);
+        }
     }
 }
 
@@ -101,7 +110,7 @@ fn every_format_multiplies_exactly_and_alike_on_every_instruction_set() {
 fn floats_multiply_at_any_shape_and_token_count() {
     for float in [FloatType::F32, FloatType::F16, FloatType::Bf16] {
         for tokens in 1..=13 {
-            assert_multiplies(Format::Float(float), [3 * tokens, 17 * tokens], tokens);
+            assert_multiplies(Format::Float(float), [13 * tokens, 17 * tokens], tokens);
         }
     }
 }

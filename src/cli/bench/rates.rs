@@ -106,14 +106,14 @@ pub fn measure(backend: &mut dyn Backend, flags: &RateFlags) -> Result<Value> {
                 / 1e9
         };
         fields.insert(format!("{name}_tok_s"), per_second(phase.tokens as f64));
-        fields.insert(
-            format!("{name}_gb_s"),
-            per_second(billions(|operation| operation.bytes)),
-        );
-        fields.insert(
-            format!("{name}_gmac_s"),
-            per_second(billions(|operation| operation.multiply_adds)),
-        );
+        let work = [
+            ("gb_s", billions(|operation| operation.bytes)),
+            ("gmac_s", billions(|operation| operation.multiply_adds)),
+        ];
+        // candle's models do not count their work.
+        for (unit, count) in work.into_iter().filter(|(_, count)| *count > 0.0) {
+            fields.insert(format!("{name}_{unit}"), per_second(count));
+        }
         if flags.profile {
             let mut table = Table::new();
             run(true)?

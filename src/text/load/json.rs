@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use serde_json::Value;
 
 use super::pipeline::{self, Pipeline};
-use super::{Declared, Parts, invalid, within};
+use super::{Declared, Parts, invalid};
 use crate::error::Result;
 use crate::text::bpe::{Bpe, Ranks};
 use crate::text::encoder::{Encoder, Method};
@@ -17,6 +17,7 @@ use crate::text::library::Library;
 use crate::text::markers::Marker;
 use crate::text::vocabulary::{Kind, Spelling, Strings, Vocabulary};
 use crate::weights::Bytes;
+use crate::weights::in_file;
 
 const MAX_TOKENS: usize = 1 << 22;
 
@@ -47,7 +48,7 @@ struct Model {
 
 pub fn read(path: &Path, declared: &Declared) -> Result<Parts> {
     let bytes = Bytes::map(path)?;
-    parse(&encoding_rs::UTF_8.decode(&bytes).0, declared).map_err(within(path))
+    parse(&encoding_rs::UTF_8.decode(&bytes).0, declared).map_err(in_file(path))
 }
 
 fn parse(text: &str, declared: &Declared) -> Result<Parts> {

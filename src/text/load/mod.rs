@@ -4,8 +4,6 @@ mod gguf;
 mod json;
 mod pipeline;
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use super::encoder::Encoder;
@@ -14,6 +12,7 @@ use super::vocabulary::Vocabulary;
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::{ModelFiles, WeightFiles, read_json, read_text};
 use crate::weights::gguf::Metadata;
+use crate::weights::in_file;
 
 /// What a vocabulary file holds.
 pub struct Parts {
@@ -50,11 +49,11 @@ pub fn tokenizer(files: &ModelFiles) -> Result<(Parts, Declared)> {
     let metadata = metadata(files)?;
     let mut declared = declared(files)?;
     if let Some(metadata) = &metadata {
-        gguf::declare(metadata, &mut declared).map_err(within(&files.path))?;
+        gguf::declare(metadata, &mut declared).map_err(in_file(&files.path))?;
     }
     let parts = match (files.tokenizer_json(), metadata) {
         (Some(path), _) => json::read(&path, &declared)?,
-        (None, Some(metadata)) => gguf::read(&metadata, &declared).map_err(within(&files.path))?,
+        (None, Some(metadata)) => gguf::read(&metadata, &declared).map_err(in_file(&files.path))?,
         (None, None) => json::read(&files.required_companion("tokenizer.json")?, &declared)?,
     };
     Ok((parts, declared))
@@ -123,8 +122,4 @@ fn declared(files: &ModelFiles) -> Result<Declared> {
 
 fn invalid(fault: impl ToString) -> Error {
     ErrorKind::InvalidModelFile.because(fault)
-}
-
-fn within(path: &Path) -> impl Fn(Error) -> Error {
-    move |error| error.kind.because(format!("{}: {error}", path.display()))
 }
