@@ -36,7 +36,12 @@ pub fn compile(source: &str) -> Result<(Rules, bool)> {
         return Ok((writer.builder.regular(language)?, !writer.has_loops));
     }
     let mut root = writer.symbol(&Item::Rule(0))?;
-    if !writer.is_prefix_free(writer.builder.lexemes())? {
+    let lexemes = writer.builder.lexemes();
+    // Only the empty text is left, and llguidance cannot start on rules that come to nothing.
+    if matches!(&lexemes, Ast::Or(all) if all.is_empty()) {
+        return Ok((Builder::new()?.regular(Ast::EmptyString)?, true));
+    }
+    if !writer.is_prefix_free(lexemes)? {
         writer = Writer::new(&bodies, &finite, false)?;
         root = writer.symbol(&Item::Rule(0))?;
     }

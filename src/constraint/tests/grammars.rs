@@ -60,6 +60,11 @@ fn a_fault_in_a_grammar_has_its_place() {
 }
 
 #[test]
+fn a_grammar_of_only_the_empty_text_compiles() {
+    assert_language(grammar("root ::= x* x*\nx ::= \"a\" x"), &[""], &["a"]);
+}
+
+#[test]
 fn lark_is_told_from_gbnf() {
     let source = "// root ::= no\nstart: \"::=\" NOTE \"!\"\nNOTE: /[a-z]{1,3}/";
     assert_language(grammar(source), &["::=ab!"], &["::=abcd!"]);
