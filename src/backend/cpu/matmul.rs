@@ -12,7 +12,7 @@ use super::packed::Packed;
 use crate::backend::program::Activation;
 
 /// Activations that stay in the second-level cache while a task's units pass over them; likewise
-/// the weights of a piece, between being prefetched and being used.
+/// the weights of two pieces, one in use and one on its way.
 const SLAB_BYTES: usize = 448 << 10;
 /// One token waits for memory, which is fastest when each of the prefetcher's streams spans pages.
 /// So its pieces have the first size, and up to the second where that leaves enough to share out.
@@ -139,7 +139,7 @@ fn tasks<'a>(
     };
     let tiles = matrix.columns.div_ceil(input.tile_columns());
     let slabs = (tiles * input.tile_bytes())
-        .max(height * unit_bytes)
+        .max(2 * height * unit_bytes)
         .div_ceil(SLAB_BYTES);
     // A multiple of every tile's width, since the two factors of a product may differ in it.
     let slab = matrix

@@ -91,40 +91,36 @@ pub unsafe fn widen<I: Isa>(
     let (at_once, in_word) = (32 / float.bytes(), 4 / float.bytes());
     let work = UNPACK_WORK + f32::from(matches!(to, Widened::Lone { .. }));
     let mut prefetcher = ahead.paced(work * (at_once * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
-    // For one token two vectors of rows take turns, so that one's additions need not wait.
-    let turns = 1 + usize::from(matches!(to, Widened::Lone { .. }));
-    for pair in (0..UNIT_ROWS).step_by(turns * I::LANES) {
+    for row in (0..UNIT_ROWS).step_by(I::LANES) {
         for first in (0..columns.min(TILE_COLUMNS).div_ceil(at_once)).map(|piece| piece * at_once) {
-            for row in (0..turns).map(|turn| pair + turn * I::LANES) {
-                prefetcher.tick();
-                let from = rows.at(row, first * float.bytes());
-                // SAFETY: passed on from the caller.
-                let words = unsafe { isa.transposed_wide(from.first, from.stride) };
-                match &mut to {
-                    Widened::Tile(tile) => {
-                        for (word, columns) in words
-                            .into_iter()
-                            .zip(tile[first..][..at_once].chunks_exact_mut(in_word))
+            prefetcher.tick();
+            let from = rows.at(row, first * float.bytes());
+            // SAFETY: passed on from the caller.
+            let words = unsafe { isa.transposed_wide(from.first, from.stride) };
+            match &mut to {
+                Widened::Tile(tile) => {
+                    for (word, columns) in words
+                        .into_iter()
+                        .zip(tile[first..][..at_once].chunks_exact_mut(in_word))
+                    {
+                        for (values, column) in
+                            widen_word(isa, float, word).into_iter().zip(columns)
                         {
-                            for (values, column) in
-                                widen_word(isa, float, word).into_iter().zip(columns)
-                            {
-                                isa.store(&mut column[row..], values);
-                            }
+                            isa.store(&mut column[row..], values);
                         }
                     }
-                    Widened::Lone { x, sums } => {
-                        let mut total = isa.load(&sums.0[row..]);
-                        for (word, x) in words
-                            .into_iter()
-                            .zip(x[first..][..at_once].chunks_exact(in_word))
-                        {
-                            for (values, &x) in widen_word(isa, float, word).into_iter().zip(x) {
-                                total = isa.fused(values, isa.floats(x), total);
-                            }
+                }
+                Widened::Lone { x, sums } => {
+                    let mut total = isa.load(&sums.0[row..]);
+                    for (word, x) in words
+                        .into_iter()
+                        .zip(x[first..][..at_once].chunks_exact(in_word))
+                    {
+                        for (values, &x) in widen_word(isa, float, word).into_iter().zip(x) {
+                            total = isa.fused(values, isa.floats(x), total);
                         }
-                        isa.store(&mut sums.0[row..], total);
                     }
+                    isa.store(&mut sums.0[row..], total);
                 }
             }
         }
