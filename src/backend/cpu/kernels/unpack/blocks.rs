@@ -10,12 +10,13 @@ use crate::weights::{BlockFormat, IQ4_VALUES, MXFP4_VALUES};
 const MXFP4_ZERO: u8 = 12;
 
 macro_rules! formats {
-    ($($format:ident => $routine:ident, $codes:ident, $zero:expr, $has_offset:literal;)*) => {
+    ($($format:ident => $routine:ident, $codes:ident, $zero:expr;)*) => {
         pub fn coding(format: BlockFormat) -> Coding {
-            let (codes, zero, has_offset) = match format {
-                $(BlockFormat::$format => ($codes, $zero, $has_offset),)*
+            let (codes, zero) = match format {
+                $(BlockFormat::$format => ($codes, $zero),)*
             };
-            Coding { codes, zero, halved: format.group() < BLOCK, has_offset, evens_first: false }
+            let (halved, has_offset) = (format.group() < BLOCK, format.has_minimum());
+            Coding { codes, zero, halved, has_offset, evens_first: false }
         }
 
         /// Unpacks `blocks` times 32 columns of the destination's rows.
@@ -49,21 +50,21 @@ macro_rules! formats {
     };
 }
 
-// The routine, the kind of codes that it puts out, their zero, and whether it puts out offsets.
+// The routine, the kind of codes that it puts out, and their zero.
 formats! {
-    Q4_0 => q4_0, NIBBLE, 8, false;
-    Q4_1 => q4_1, NIBBLE, 0, true;
-    Q5_0 => q5_0, UNSIGNED, 16, false;
-    Q5_1 => q5_1, UNSIGNED, 0, true;
-    Q8_0 => q8_0, SIGNED, 0, false;
-    Q2K => q2_k, NIBBLE, 0, true;
-    Q3K => q3_k, NIBBLE, 4, false;
-    Q4K => q4_k, NIBBLE, 0, true;
-    Q5K => q5_k, UNSIGNED, 0, true;
-    Q6K => q6_k, UNSIGNED, 32, false;
-    Iq4Nl => iq4_nl, SIGNED, 0, false;
-    Iq4Xs => iq4_xs, SIGNED, 0, false;
-    Mxfp4 => mxfp4, UNSIGNED, MXFP4_ZERO, false;
+    Q4_0 => q4_0, NIBBLE, 8;
+    Q4_1 => q4_1, NIBBLE, 0;
+    Q5_0 => q5_0, UNSIGNED, 16;
+    Q5_1 => q5_1, UNSIGNED, 0;
+    Q8_0 => q8_0, SIGNED, 0;
+    Q2K => q2_k, NIBBLE, 0;
+    Q3K => q3_k, NIBBLE, 4;
+    Q4K => q4_k, NIBBLE, 0;
+    Q5K => q5_k, UNSIGNED, 0;
+    Q6K => q6_k, UNSIGNED, 32;
+    Iq4Nl => iq4_nl, SIGNED, 0;
+    Iq4Xs => iq4_xs, SIGNED, 0;
+    Mxfp4 => mxfp4, UNSIGNED, MXFP4_ZERO;
 }
 
 const fn raised(values: [i8; 16], by: u8) -> [u8; 16] {
@@ -123,23 +124,23 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
 
     /// Takes the scale from the block's first half float, and the offset from its second.
     #[inline(always)]
-    fn put_leading_halves(&self, has_offset: bool) {
+    fn put_leading_halves(&self) {
         let [scale, offset] = self.isa.halves(self.words(0)[0]);
         self.put_scale(0, 0, scale);
-        if has_offset {
+        if self.coding.has_offset {
             self.put_offset(0, 0, offset);
         }
     }
 
     #[inline(always)]
     fn q4_0(&mut self) {
-        self.put_leading_halves(false);
+        self.put_leading_halves();
         self.put_codes(0, self.nibbles(2));
     }
 
     #[inline(always)]
     fn q4_1(&mut self) {
-        self.put_leading_halves(true);
+        self.put_leading_halves();
         self.put_codes(0, self.nibbles(4));
     }
 
@@ -147,26 +148,26 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
     fn q5_0(&mut self) {
         let (isa, [first, second, ..]) = (self.isa, self.words(0));
         let fifth = isa.or(isa.shift_right(first, 16), isa.shift_left(second, 16));
-        self.put_leading_halves(false);
+        self.put_leading_halves();
         self.put_codes(0, self.five_bit_codes(6, fifth));
     }
 
     #[inline(always)]
     fn q5_1(&mut self) {
         let fifth = self.words(0)[1];
-        self.put_leading_halves(true);
+        self.put_leading_halves();
         self.put_codes(0, self.five_bit_codes(8, fifth));
     }
 
     #[inline(always)]
     fn q8_0(&mut self) {
-        self.put_leading_halves(false);
+        self.put_leading_halves();
         self.put_bytes(2, I::SIGNED_BIAS);
     }
 
     #[inline(always)]
     fn iq4_nl(&mut self) {
-        self.put_leading_halves(false);
+        self.put_leading_halves();
         self.put_codes(0, self.iq4_codes(2));
     }
 
