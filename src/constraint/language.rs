@@ -5,6 +5,7 @@ use regex_syntax::hir::{Class, ClassUnicode, Hir};
 use rustc_hash::FxHashMap;
 
 use super::limits::{MAX_EMPTINESS_WORK, past_limit};
+use super::store::store;
 use crate::error::Result;
 
 /// Texts of `min` to `max` characters. No output is as long as a count that 32 bits cannot hold.
@@ -88,7 +89,7 @@ pub fn count_texts(language: &Ast, enough: usize) -> usize {
 
 /// `None` if finding out whether it has any text is too much work.
 fn automaton(mut builder: RegexBuilder, language: &Ast) -> Option<Regex> {
-    let expression = builder.mk(language).ok()?;
+    let expression = store(&mut builder, language).ok()?;
     builder
         .into_regex_limited(expression, Emptiness::WORK_PER_TEST)
         .ok()

@@ -1,5 +1,7 @@
 //! The limits on a constraint's size, nesting and compile work.
 
+use std::sync::Once;
+
 use crate::error::{Error, RefusalKind, Result};
 
 /// Of a schema's JSON, a grammar, a regex, or all choices together.
@@ -25,6 +27,9 @@ pub const MAX_EMPTINESS_WORK: u64 = 4_000_000;
 /// Chains of references are followed by recursion, here and in the libraries.
 const STACK_BYTES: usize = 192 << 20;
 
+pub const GAVE_UP: &str = "llguidance cannot compile the constraint. The one known cause is a Lark \
+    terminal in which two alternatives spell the same text, as in `\"a\" \"bc\" | \"abc\"`; keep one";
+
 pub fn past_limit(limit: impl std::fmt::Display, of: &str) -> Error {
     let reason = format!("the constraint is past the limit of {limit} {of}");
     RefusalKind::SchemaUnsupported.because(reason).into()
@@ -36,13 +41,21 @@ pub fn too_large() -> Error {
 
 /// Runs `compile` on a stack that the limits cannot overflow. A library's panic is a refusal.
 pub fn on_deep_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    const THREAD: &str = "compile";
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if cfg!(test) || std::thread::current().name() != Some(THREAD) {
+                print(panic);
+            }
+        }));
+    });
     std::thread::scope(|scope| {
         let failed = |reason: String| RefusalKind::SchemaUnsupported.because(reason).into();
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        match thread.spawn_scoped(scope, compile) {
-            Ok(thread) => {
-                (thread.join()).unwrap_or_else(|_| Err(failed("compiling panicked".into())))
-            }
+        let thread = std::thread::Builder::new().name(THREAD.to_owned());
+        match thread.stack_size(STACK_BYTES).spawn_scoped(scope, compile) {
+            Ok(thread) => (thread.join()).unwrap_or_else(|_| Err(failed(GAVE_UP.to_owned()))),
             Err(error) => Err(failed(format!("cannot start compiling: {error}"))),
         }
     })

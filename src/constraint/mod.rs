@@ -16,6 +16,7 @@ mod prompt;
 mod rules;
 mod schema;
 mod spec;
+mod store;
 #[cfg(test)]
 mod tests;
 mod think;

@@ -9,7 +9,7 @@ use super::earley::{can_go_on, check_limits, refuel};
 use super::limits::on_deep_stack;
 use super::rules::{Builder, Rules};
 use super::schema::{Keys, Monitor, Schema};
-use super::{Needs, Spec, gbnf, lark};
+use super::{Needs, Spec, gbnf, lark, store};
 use crate::error::{Error, RefusalKind, Result};
 
 /// How much of a finished text is parsed on the budget of work for one token.
@@ -85,7 +85,7 @@ impl Prepared {
             .size_limit(64 << 20)
             .build();
         let whole = whole.map_err(super::rules::does_not_compile)?;
-        let rules = Builder::new()?.regular(Ast::Regex(source.clone()))?;
+        let rules = Builder::new()?.regular(store::of_regex(&syntax)?)?;
         Ok(Self::plain(rules, Source::Regex(source, whole), is_bounded))
     }
 

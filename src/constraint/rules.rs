@@ -16,6 +16,7 @@ use super::limits::{
     MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, past_limit,
 };
 use super::masks::{self, KnownMasks};
+use super::store::store;
 use crate::error::{Error, RefusalKind, Result};
 
 pub type Symbol = SymIdx;
@@ -203,12 +204,12 @@ impl Builder {
 
     /// Stores `language` once, so that larger languages can refer to it without a copy.
     pub fn expression(&mut self, language: &Ast) -> Result<derivre::ExprRef> {
-        let expression = self.lexer.regex_builder.mk(language);
+        let expression = store(&mut self.lexer.regex_builder, language);
         self.reading_work += reading_work(language);
         if self.reading_work + self.lexer.cost() > MAX_REGEX_WORK {
             return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
         }
-        expression.map_err(does_not_compile)
+        expression
     }
 
     pub fn expressions(&self) -> RegexBuilder {

@@ -10,6 +10,7 @@ use derivre::{Regex, RegexAst as Ast, RegexBuilder};
 use super::ecmascript::{self, Fault, Part};
 use super::{formats, invalid, unsupported};
 use crate::constraint::language::{anything, some_text};
+use crate::constraint::store::store;
 use crate::error::Result;
 
 /// Alternatives with assertions each take a copy of what follows them.
@@ -65,7 +66,7 @@ impl Pattern {
     pub fn matches(&self, text: &str) -> bool {
         let matcher = self.matcher.get_or_init(|| {
             let mut builder = RegexBuilder::new();
-            let expression = builder.mk(&self.language).expect("classes were parsed");
+            let expression = store(&mut builder, &self.language).expect("classes were parsed");
             Mutex::new(builder.into_regex(expression))
         });
         matcher.lock().expect("no holder panics").is_match(text)

@@ -65,6 +65,31 @@ fn a_grammar_of_only_the_empty_text_compiles() {
 }
 
 #[test]
+fn alternatives_may_spell_the_same_text() {
+    let pattern = serde_json::json!({"type": "string", "pattern": "^(a(bc)|abc)$"});
+    assert_language(schema(pattern), &["\"abc\""], &["\"ab\""]);
+    for spec in [
+        grammar("root ::= \"a\" \"bc\" | \"a\" tail\ntail ::= \"bc\""),
+        grammar("root ::= [aà-é] | [à-é] \"\" | \"abc\""),
+        Spec::Regex("^(a(bc)|abc)$".to_owned()),
+        Spec::Regex("a(?P<stop>bc)|(ab)(c)".to_owned()),
+    ] {
+        assert_language(spec, &["abc"], &["ab", "abcbc"]);
+    }
+    let lark = refusal(grammar("start: A\nA: \"a\" \"bc\" | \"abc\""));
+    assert!(lark.message.contains("spell the same text"));
+}
+
+#[test]
+fn a_regex_has_anchors_only_at_its_ends() {
+    let regex = |source: &str| Spec::Regex(source.to_owned());
+    assert_language(regex("^^a$|^(b|c$)$"), &["a", "b", "c"], &["", "ab"]);
+    for source in ["a^b", "a$b", "(^a)+", r"a\b"] {
+        assert!(refusal(regex(source)).message.contains("assertion"));
+    }
+}
+
+#[test]
 fn lark_is_told_from_gbnf() {
     let source = "// root ::= no\nstart: \"::=\" NOTE \"!\"\nNOTE: /[a-z]{1,3}/";
     assert_language(grammar(source), &["::=ab!"], &["::=abcd!"]);
@@ -172,13 +197,16 @@ impl Expression {
         match kind {
             0 => Self::Rule(random.random_range(0..NAMES.len())),
             1 | 2 => {
-                let terminals: [(_, &[_]); 6] = [
+                let terminals: [(_, &[_]); 9] = [
                     ("\"a\"", &["a"]),
                     ("\"b\"", &["b"]),
                     ("\"ab\"", &["ab"]),
                     ("\"\"", &[""]),
                     ("[a-b]", &["a", "b"]),
                     ("[^a]", &["b"]),
+                    ("\"é\"", &[]),
+                    ("[à-é]", &[]),
+                    ("[aà-é]", &["a"]),
                 ];
                 let (source, texts) = pick(random, &terminals);
                 Self::Terminal(source, texts)

@@ -134,7 +134,7 @@ fn mutated(random: &mut SmallRng, text: &str, pieces: &[&str]) -> String {
 fn assert_no_panic<T>(result: &Result<T>, input: &str) {
     let panicked = result
         .as_ref()
-        .is_err_and(|error| error.message.contains("panicked"));
+        .is_err_and(|error| error.message.contains(super::limits::GAVE_UP));
     assert!(!panicked, "{input}");
 }
 
