@@ -100,6 +100,15 @@ impl RegexIndex {
             states,
         })
     }
+
+    /// About what the transitions and a mask for each state take.
+    pub fn bytes(&self) -> usize {
+        (self.index.transitions().values())
+            .map(|next| {
+                next.capacity() * size_of::<[u32; 2]>() + self.vocabulary.size() as usize / 8
+            })
+            .sum()
+    }
 }
 
 fn steps(automaton: &DFA<Vec<u32>>, state: StateID) -> impl Iterator<Item = (u8, StateID)> {

@@ -120,6 +120,13 @@ fn with_allowed(
 #[derive(Default)]
 pub struct KnownMasks(Mutex<FxHashMap<StateID, SimpleVob>>);
 
+impl KnownMasks {
+    pub fn bytes(&self) -> usize {
+        let known = self.0.lock().expect("no holder panics");
+        known.len() * (known.values().next()).map_or(0, |mask| size_of_val(mask.as_slice()))
+    }
+}
+
 /// Which tokens could leave the open lexeme, and so depend on more than the lexer's state.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Leaving {

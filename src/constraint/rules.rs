@@ -100,6 +100,13 @@ impl Rules {
         self.lexers.lock().expect("no holder panics").most = threads.max(1);
     }
 
+    /// What the lexers and their masks take by now.
+    pub fn bytes(&self) -> usize {
+        (self.lexers.lock().expect("no holder panics").fresh.iter())
+            .map(|(parser, masks)| parser.lexer_stats().num_bytes + masks.bytes())
+            .sum()
+    }
+
     pub fn start(&self) -> (Parser, Arc<KnownMasks>) {
         let anew = || {
             (
