@@ -36,12 +36,9 @@ impl Checkpoint {
         let (header, catalog, description, packer) = match &files.weights {
             WeightFiles::Gguf(splits) => {
                 let (metadata, catalog) = gguf::open(splits)?;
-                (
-                    gguf::header(&metadata, &catalog),
-                    catalog,
-                    Description::Gguf(metadata),
-                    None,
-                )
+                let header = gguf::header(&metadata, &catalog)
+                    .and_then(|header| gguf::refuse_separate_scales(&catalog).map(|()| header));
+                (header, catalog, Description::Gguf(metadata), None)
             }
             WeightFiles::Safetensors(shards) => {
                 let catalog = safetensors::open(shards)?;

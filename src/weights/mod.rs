@@ -1,7 +1,7 @@
 //! The `Weight` enum and a reader per container. Format quirks end here.
 
 mod architecture;
-mod block_format;
+mod blocks;
 mod bytes;
 mod catalog;
 mod checkpoint;
@@ -19,7 +19,7 @@ mod unpack;
 mod weight;
 
 pub use architecture::{Architecture, Family, GateFunction};
-pub use block_format::BlockFormat;
+pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES};
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};
 pub use checkpoint::{Checkpoint, Description};
@@ -32,5 +32,5 @@ pub use header::{
 };
 pub use laya::{EncoderSettings, HeadSettings, LayaCheckpoint};
 pub use part::{Name, Part, Tensors};
-pub use unpack::{IQ4_VALUES, MXFP4_VALUES, Unpacked};
+pub use unpack::Unpacked;
 pub use weight::{Block, Decomposed, Dense, FloatType, Packing, Weight};

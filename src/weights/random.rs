@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use super::{Block, BlockFormat, Bytes, Decomposed, Dense, FloatType, Format, Packing, Weight};
+use super::{Block, Bytes, Decomposed, Dense, FloatType, Format, Packing, Weight};
 
 /// Values have a mean near 0 and a deviation near `1 / sqrt(columns)`, so that a product keeps the
 /// size of its input.
@@ -31,7 +31,7 @@ pub fn weight(format: Format, [rows, columns]: [usize; 2], seed: u64) -> Weight 
                 format.bytes(),
                 seeds,
                 |block, generator| {
-                    set_scales(format, block, deviation * (0.5 + generator.random::<f32>()));
+                    format.set_scales(block, deviation * (0.5 + generator.random::<f32>()));
                 },
             );
             return Weight::Block(Block {
@@ -133,37 +133,6 @@ fn floats(
         rows,
         columns,
         data,
-    }
-}
-
-/// Overwrites the floats of a block of random bytes, so that its values have about this deviation.
-fn set_scales(format: BlockFormat, block: &mut [u8], deviation: f32) {
-    // Where the scale lies, the values' deviation at a scale of 1, and the multiple of the scale
-    // that centres them when stored right after it.
-    let (at, unit_deviation, centring) = match format {
-        BlockFormat::Q4_0 => (0, 4.6, None),
-        BlockFormat::Q4_1 => (0, 4.6, Some(-7.5)),
-        BlockFormat::Q5_0 => (0, 9.2, None),
-        BlockFormat::Q5_1 => (0, 9.2, Some(-15.5)),
-        BlockFormat::Q8_0 => (0, 74.0, None),
-        BlockFormat::Q2K => (80, 14.0, Some(1.5)),
-        BlockFormat::Q3K => (108, 43.0, None),
-        BlockFormat::Q4K => (0, 258.0, Some(7.5)),
-        BlockFormat::Q5K => (0, 527.0, Some(15.5)),
-        BlockFormat::Q6K => (208, 1367.0, None),
-        BlockFormat::Iq4Nl => (0, 68.0, None),
-        BlockFormat::Iq4Xs => (0, 1260.0, None),
-        BlockFormat::Mxfp4 => {
-            block[0] = (128.0 + (deviation / 5.9).log2()).round() as u8;
-            return;
-        }
-    };
-    // Real files have scales of both signs, which also evens out lopsided code ranges.
-    let sign = if block[at] & 1 == 0 { 1.0 } else { -1.0 };
-    let scale = sign * deviation / unit_deviation;
-    block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-    if let Some(centring) = centring {
-        block[at + 2..at + 4].copy_from_slice(&f16::from_f32(scale * centring).to_le_bytes());
     }
 }
 

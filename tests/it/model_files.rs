@@ -215,6 +215,9 @@ fn unsupported_variants_are_refused_by_name() {
     Copy::of("llama.gguf")
         .patch("token_embd.weight", 37, &[16])
         .assert_refused(&["token_embd.weight", "IQ2_XXS"]);
+    Copy::of("llama.gguf")
+        .patch("blk.0.ffn_up.weight", 0, b"blk.10.ffn_up.scale")
+        .assert_refused(&["blk.10.ffn_up.scale", "separate scale"]);
     Copy::of("qwen2-yarn.gguf")
         .patch("yarn", 0, b"wool")
         .assert_refused(&["rope.scaling.type", "wool"]);

@@ -36,15 +36,14 @@ pub(super) struct Codes {
 impl Codes {
     /// `None` for floats.
     pub fn of(weight: &Weight) -> Option<Self> {
-        let (bits, group, unsigned) = match weight.format() {
+        let (bits, group, lift) = match weight.format() {
             Format::Float(_) => return None,
-            Format::Block(format) => (format.code_bits(), format.group(), format.has_minimum()),
-            Format::Awq { group } => (4, group, true),
+            Format::Block(format) => (format.code_bits(), format.group(), format.lift()),
+            Format::Awq { group } => (4, group, 0),
             Format::Mlx { bits, group } | Format::Gptq { bits, group, .. } => {
-                (bits, group, bits < 8)
+                (bits, group, if bits == 8 { 128 } else { 0 })
             }
         };
-        let lift = if unsigned { 0 } else { 1 << (bits - 1) };
         Some(Self { bits, group, lift })
     }
 }

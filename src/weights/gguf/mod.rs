@@ -31,6 +31,18 @@ pub fn open(paths: &[PathBuf]) -> Result<(Metadata, Catalog)> {
     ))
 }
 
+/// NVFP4 files often hold a factor for a whole matrix apart from it. Ignoring it would run wrongly.
+pub(super) fn refuse_separate_scales(catalog: &Catalog) -> Result<()> {
+    let names = catalog.iter().map(|(name, _)| name);
+    match names.filter(|name| name.ends_with(".scale")).min() {
+        Some(name) => Err(corrupt(format!(
+            "tensor `{name}` is a separate scale for a matrix, which tenon does not apply; use \
+             another quantization of the model, such as Q4_K_M"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn check_split(metadata: &Metadata, index: usize, count: usize) -> Result<()> {
     let found_index = metadata.integer("split.no")?.unwrap_or(0);
     // A merged file keeps the keys, with a count of 0.

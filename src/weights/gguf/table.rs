@@ -67,28 +67,21 @@ fn element(tensor: &str, id: u32) -> Result<(Element, usize, usize)> {
         30 => return float(FloatType::Bf16),
         _ => {}
     }
-    let name = TYPE_NAMES
-        .iter()
-        .find(|(known, _)| *known == id)
-        .map(|(_, name)| *name);
-    if let Some(format) = BlockFormat::ALL
-        .into_iter()
-        .find(|format| Some(format.name()) == name)
-    {
+    if let Some(format) = BlockFormat::with_id(id) {
         return Ok((Element::Block(format), format.weights(), format.bytes()));
     }
+    let name = OTHER_TYPES.iter().find(|(known, _)| *known == id);
     Err(corrupt(format!(
         "tensor `{tensor}` has weight type {}, which tenon does not read; use a file of F32, F16, BF16, {}",
-        name.map_or_else(|| format!("number {id}"), str::to_owned),
+        name.map_or_else(|| format!("number {id}"), |(_, name)| name.to_string()),
         BlockFormat::ALL.map(BlockFormat::name).join(", ")
     )))
 }
 
+/// Names for the message that refuses a type.
 #[rustfmt::skip]
-const TYPE_NAMES: &[(u32, &str)] = &[
-    (2, "Q4_0"), (3, "Q4_1"), (6, "Q5_0"), (7, "Q5_1"), (8, "Q8_0"), (9, "Q8_1"), (10, "Q2_K"),
-    (11, "Q3_K"), (12, "Q4_K"), (13, "Q5_K"), (14, "Q6_K"), (15, "Q8_K"), (16, "IQ2_XXS"),
-    (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"),
-    (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (29, "IQ1_M"),
-    (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"), (41, "Q1_0"),
+const OTHER_TYPES: &[(u32, &str)] = &[
+    (9, "Q8_1"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"),
+    (21, "IQ3_S"), (22, "IQ2_S"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"),
+    (29, "IQ1_M"), (41, "Q1_0"),
 ];

@@ -2,14 +2,11 @@
 //!
 //! The fast kernels are tested against this, and devices convert with it.
 
-pub(super) mod blocks;
 pub(super) mod packed;
 
 use half::{bf16, f16};
 
-pub use blocks::{IQ4_VALUES, MXFP4_VALUES};
-
-use super::{Dense, FloatType, Weight, WeightError};
+use super::{Block, Dense, FloatType, Weight, WeightError};
 
 /// One row: `w[i] = scales[i / group] * codes[i] + offsets[i / group]`.
 ///
@@ -25,7 +22,7 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    fn restart(&mut self, group: usize) {
+    pub(super) fn restart(&mut self, group: usize) {
         self.group = group;
         self.codes.clear();
         self.scales.clear();
@@ -34,7 +31,7 @@ impl Unpacked {
 
     /// Appends a group, asking `code` for each of its positions.
     #[inline]
-    fn push(&mut self, scale: f32, offset: f32, code: impl Fn(usize) -> i8) {
+    pub(super) fn push(&mut self, scale: f32, offset: f32, code: impl Fn(usize) -> i8) {
         self.scales.push(scale);
         self.offsets.push(offset);
         self.codes.extend((0..self.group).map(code));
@@ -48,7 +45,7 @@ impl Weight {
         self.check_row(row)?;
         match self {
             Self::Dense(_) => return Err(self.is_not("a quantized format")),
-            Self::Block(block) => blocks::unpack_row(block, row, output),
+            Self::Block(block) => block.unpack_row(row, output),
             Self::Decomposed(weight) => {
                 let centre = if weight.bits == 8 { 128 } else { 0 };
                 packed::unpack_row(weight, row, centre, output);
@@ -73,7 +70,7 @@ impl Weight {
                 dense.read(row * columns, output);
                 return Ok(());
             }
-            Self::Block(block) => blocks::unpack_row(block, row, &mut unpacked),
+            Self::Block(block) => block.unpack_row(row, &mut unpacked),
             // Centring would round the offset, and MLX's values are promised bit for bit.
             Self::Decomposed(weight) => packed::unpack_row(weight, row, 0, &mut unpacked),
         }
@@ -112,6 +109,14 @@ impl Weight {
         } else {
             Err(WeightError::RowOutOfRange { row, rows })
         }
+    }
+}
+
+impl Block {
+    fn unpack_row(&self, row: usize, output: &mut Unpacked) {
+        let bytes = &self.data[row * self.row_bytes()..][..self.row_bytes()];
+        self.format
+            .unpack(bytes.chunks_exact(self.format.bytes()), output);
     }
 }
 

@@ -1,10 +1,10 @@
-//! A routine for each of GGUF's block formats.
+//! Vector routines for GGUF's block formats. A format without one goes through `general`.
 
-use super::{Destination, Rows, Unpacker};
+use super::{Destination, Rows, Unpacker, general};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
 use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
 use crate::backend::cpu::kernels::unrolled;
-use crate::weights::{BlockFormat, IQ4_VALUES, MXFP4_VALUES};
+use crate::weights::{BlockFormat, FP4_VALUES, IQ4_VALUES};
 
 /// The size of the lowest MXFP4 value.
 const MXFP4_ZERO: u8 = 12;
@@ -14,6 +14,7 @@ macro_rules! formats {
         pub fn coding(format: BlockFormat) -> Coding {
             let (codes, zero) = match format {
                 $(BlockFormat::$format => ($codes, $zero),)*
+                _ => return general::coding(format),
             };
             let (halved, has_offset) = (format.group() < BLOCK, format.has_minimum());
             Coding { codes, zero, halved, has_offset, evens_first: false }
@@ -44,8 +45,10 @@ macro_rules! formats {
                         unpacker.end(row, &mut to);
                     }
                     *to.ahead = unpacker.prefetcher;
-                }),
-            )*}
+                }),)*
+                // SAFETY: passed on from the caller.
+                _ => unsafe { general::unpack::<I, LONE>(isa, format, rows, blocks, to) },
+            }
         }
     };
 }
@@ -176,7 +179,7 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
         let isa = self.isa;
         let power = isa.floats_of_bits(isa.shift_left(self.bits(self.words(0)[0], 0, 8), 23));
         self.put_scale(0, 0, isa.multiply(power, isa.floats(0.5)));
-        let table = const { raised(MXFP4_VALUES, MXFP4_ZERO) };
+        let table = const { raised(FP4_VALUES, MXFP4_ZERO) };
         self.put_codes(0, self.looked_up(table, self.nibbles(1)));
     }
 

@@ -5,6 +5,7 @@
 
 pub mod affine;
 pub mod blocks;
+mod general;
 
 use super::integer::{Coding, Quantized, TILE_BLOCKS, TileBlock, add_block};
 use super::{Prefetcher, UNIT_ROWS, UNPACK_WORK};
@@ -39,8 +40,8 @@ pub struct Destination<'a, I: Isa> {
     pub ahead: &'a mut Prefetcher,
 }
 
-/// Reads one block of a format from `LANES` rows and puts out its 1 or 8 tile blocks: first their
-/// scales, then their codes in ascending order. Only the two `unpack` functions make one, and their
+/// Reads one block of a format from `LANES` rows and puts out its tile blocks: first their
+/// scales, then their codes in ascending order. Only the `unpack` functions make one, and their
 /// callers vouch for the pointers.
 struct Unpacker<I: Isa, const LONE: bool> {
     isa: I,
