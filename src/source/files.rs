@@ -93,14 +93,19 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
+    check_size(path, MAX_SETTINGS_MIB)?;
+    let bytes = std::fs::read(path).map_err(at(path))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Refuses a model's file that is larger than any real one of its kind, without reading it.
+pub fn check_size(path: &Path, max_mib: u64) -> Result<()> {
     let size = path.metadata().map_err(at(path))?.len();
-    if size > MAX_SETTINGS_MIB << 20 {
+    if size > max_mib << 20 {
         return Err(ErrorKind::InvalidModelFile.because(format!(
-            "{} has {size} bytes, past the limit of {MAX_SETTINGS_MIB} MiB for a model's settings; \
-             download it again",
+            "{} has {size} bytes, past the limit of {max_mib} MiB for such a file; download it again",
             path.display()
         )));
     }
-    let bytes = std::fs::read(path).map_err(at(path))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(())
 }

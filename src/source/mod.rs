@@ -12,7 +12,7 @@ mod ollama;
 mod settings;
 mod url;
 
-pub use files::{ModelFiles, WeightFiles, read_json, read_text};
+pub use files::{ModelFiles, WeightFiles, check_size, read_json, read_text};
 
 use crate::error::Result;
 use name::Name;

@@ -11,14 +11,16 @@ use serde_json::Value;
 use super::pipeline::{self, Pipeline};
 use super::{Declared, Parts, invalid};
 use crate::error::Result;
+use crate::source::check_size;
 use crate::text::bpe::{Bpe, Ranks};
 use crate::text::encoder::{Encoder, Method};
 use crate::text::library::Library;
 use crate::text::markers::Marker;
 use crate::text::vocabulary::{Kind, Spelling, Strings, Vocabulary};
-use crate::weights::Bytes;
-use crate::weights::in_file;
+use crate::weights::{Bytes, in_file};
 
+/// The largest published files have about 35 MB.
+const MAX_FILE_MIB: u64 = 256;
 const MAX_TOKENS: usize = 1 << 22;
 
 #[derive(Deserialize)]
@@ -47,6 +49,7 @@ struct Model {
 }
 
 pub fn read(path: &Path, declared: &Declared) -> Result<Parts> {
+    check_size(path, MAX_FILE_MIB)?;
     let bytes = Bytes::map(path)?;
     parse(&encoding_rs::UTF_8.decode(&bytes).0, declared).map_err(in_file(path))
 }
