@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::Rules;
-use super::repetition::last_rounds;
+use super::repetition::{LoopWatch, last_rounds};
 use crate::backend::Allowed;
 use crate::constraint::{Constraint, OpenValue};
 use crate::error::Result;
@@ -47,6 +47,7 @@ pub struct Output {
     max_tokens: usize,
     /// The lowest length since `take_intact`.
     intact: usize,
+    loops: LoopWatch,
 }
 
 impl Output {
@@ -63,6 +64,7 @@ impl Output {
             rules,
             max_tokens,
             intact: usize::MAX,
+            loops: LoopWatch::default(),
         }
     }
 
@@ -121,7 +123,7 @@ impl Output {
         if !self.push(token, origin)? {
             return Ok(Next::End(End::Whole));
         }
-        if self.looping_value().is_some_and(|value| !value.bounded) {
+        if self.is_caught_in_loop() {
             return Ok(Next::End(End::Repetition));
         }
         self.run_on(masks_now)
@@ -200,14 +202,34 @@ impl Output {
         self.origins.truncate(self.origins.len() - tokens);
         self.tokens.truncate(self.tokens.len() - tokens);
         self.intact = self.intact.min(self.tokens.len());
+        self.loops.roll_back(self.answer().len());
+    }
+
+    /// Empty while the thought is open.
+    fn answer(&self) -> &[u32] {
+        self.answer_start()
+            .map_or(&[], |start| &self.written()[start..])
+    }
+
+    fn is_caught_in_loop(&mut self) -> bool {
+        let mut loops = std::mem::take(&mut self.loops);
+        let is_caught = self.constraint().is_some_and(|constraint| {
+            let open_value = |answer: &_, tail: &_| self.open_value(constraint, answer, tail);
+            loops.is_caught(self.answer(), open_value)
+        });
+        self.loops = loops;
+        is_caught
     }
 
     /// The innermost value that holds the loop that the answer is caught in, if it is.
     pub fn looping_value(&self) -> Option<OpenValue> {
-        let (constraint, answer) = (self.constraint()?, &self.written()[self.answer_start()?..]);
-        let tail = self.bytes_of(last_rounds(answer)?).len();
-        let bytes = self.bytes_of(answer);
-        Some(constraint.open_value_around(&String::from_utf8_lossy(&bytes), tail))
+        let answer = self.answer();
+        Some(self.open_value(self.constraint()?, answer, last_rounds(answer)?))
+    }
+
+    fn open_value(&self, constraint: &Constraint, answer: &[u32], tail: &[u32]) -> OpenValue {
+        let (text, tail) = (self.bytes_of(answer), self.bytes_of(tail).len());
+        constraint.open_value_around(&String::from_utf8_lossy(&text), tail)
     }
 
     pub fn bytes_of(&self, tokens: &[u32]) -> Vec<u8> {

@@ -1,5 +1,9 @@
 //! Tells a model that is caught in a loop from one that repeats itself for a while.
 
+use std::ops::RangeInclusive;
+
+use crate::constraint::OpenValue;
+
 /// Both are above what real documents hold, such as a row of zeros or a few equal records.
 const LOOP_TOKENS: usize = 200;
 const LOOP_ROUNDS: usize = 5;
@@ -19,9 +23,78 @@ pub fn last_rounds(tokens: &[u32]) -> Option<&[u32]> {
         .map(|(period, tail)| &tail[tail.len() - 2 * period..])
 }
 
+/// Finds the loops that the constraint does not bound.
+///
+/// Asking the constraint means reading the whole answer, and a loop that it bounds goes on. So it
+/// is asked about the rounds to come as well: while the same value is open and still bounded after
+/// them, so it is on the way there.
+#[derive(Default)]
+pub struct LoopWatch(Option<BoundedLoop>);
+
+struct BoundedLoop {
+    period: usize,
+    /// The lengths of the answer at which the loop is known to be bounded.
+    lengths: RangeInclusive<usize>,
+    /// Up to this length the answer has kept to the loop.
+    followed: usize,
+}
+
+impl LoopWatch {
+    /// `open_value` gives the innermost value of an answer that holds all of these last tokens.
+    pub fn is_caught(
+        &mut self,
+        answer: &[u32],
+        open_value: impl Fn(&[u32], &[u32]) -> OpenValue,
+    ) -> bool {
+        let Some(tail) = last_rounds(answer) else {
+            return false;
+        };
+        let (length, period) = (answer.len(), tail.len() / 2);
+        if (self.0.as_mut()).is_some_and(|known| known.period == period && known.covers(answer)) {
+            return false;
+        }
+        let value = open_value(answer, tail);
+        if !value.bounded {
+            return true;
+        }
+        let halves = std::iter::successors(Some(length / tail.len()), |count| Some(count / 2));
+        let ahead = (halves.take_while(|&count| count > 0))
+            .find(|&count| open_value(&[answer, &tail.repeat(count)].concat(), tail) == value);
+        // Without the last round, in which an unfinished character could count for more.
+        self.0 = ahead.map(|count| BoundedLoop {
+            period,
+            lengths: length..=length + count * tail.len() - period,
+            followed: length,
+        });
+        false
+    }
+
+    /// The answer has been cut back to `length` tokens.
+    pub fn roll_back(&mut self, length: usize) {
+        self.0.take_if(|known| length < *known.lengths.start());
+        if let Some(known) = &mut self.0 {
+            known.followed = known.followed.min(length);
+        }
+    }
+}
+
+impl BoundedLoop {
+    fn covers(&mut self, answer: &[u32]) -> bool {
+        let new = self.followed..answer.len();
+        self.followed += (new.take_while(|&at| answer[at] == answer[at - self.period])).count();
+        self.followed == answer.len() && self.lengths.contains(&answer.len())
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
+    use serde_json::json;
+
     use super::*;
+    use crate::constraint::{Compiler, Spec};
+    use crate::text::Tokenizer;
 
     fn ends_in_loop(tokens: &[u32]) -> bool {
         last_rounds(tokens).is_some()
@@ -50,5 +123,61 @@ mod tests {
         let mut tokens = looping(3, 300);
         tokens[200] = 9;
         assert!(!ends_in_loop(&tokens));
+    }
+
+    /// Writes `text` a byte at a time, with wrong guesses taken back on the way, and compares each
+    /// verdict with the constraint's own. Gives the length when caught, and the tokens read.
+    fn watched(schema: serde_json::Value, text: &str) -> (Option<usize>, usize) {
+        let (compiler, folder) = (Compiler::new(Tokenizer::for_tests(&[]).into()), None);
+        let spec = Spec::JsonSchema { schema, folder };
+        let constraint = compiler.unwrap().compile(&spec).unwrap();
+        let open_value = |answer: &[u32], tail: &[u32]| {
+            let bytes = Vec::from_iter(answer.iter().map(|&token| token as u8));
+            constraint.open_value_around(&String::from_utf8_lossy(&bytes), tail.len())
+        };
+        let (mut watch, read) = (LoopWatch::default(), Cell::new(0));
+        let tokens = Vec::from_iter(text.bytes().map(u32::from));
+        let caught = (1..=tokens.len()).find(|&length| {
+            let mut is_caught = |answer: &[u32]| {
+                let is_caught = watch.is_caught(answer, |answer, tail| {
+                    read.set(read.get() + answer.len());
+                    open_value(answer, tail)
+                });
+                let value = last_rounds(answer).map(|tail| open_value(answer, tail));
+                assert_eq!(is_caught, value.is_some_and(|value| !value.bounded));
+                is_caught
+            };
+            let is_caught_here = is_caught(&tokens[..length]);
+            is_caught(&[&tokens[..length], &[u32::from(b'x')]].concat());
+            watch.roll_back(length);
+            is_caught_here
+        });
+        (caught, read.get())
+    }
+
+    #[test]
+    fn a_bounded_loop_is_read_only_each_time_that_it_doubles() {
+        let records = json!({"maxItems": 500, "items": {"properties": {"id": {"const": 1}}}});
+        for (schema, opening, round) in [
+            (json!({"maxLength": 5000}), "\"", "la é "),
+            (records, "[", r#"{"id": 1}, "#),
+        ] {
+            let text = opening.to_owned() + &round.repeat(200);
+            let (caught, read) = watched(schema, &text);
+            assert_eq!(caught, None, "{round}");
+            assert!(read < 8 * text.len(), "{read} for {}", text.len());
+        }
+    }
+
+    #[test]
+    fn a_loop_is_caught_as_soon_as_nothing_bounds_it() {
+        let zeros = format!("[{}", "0, ".repeat(400));
+        let (caught, read) = watched(json!({"minItems": 300}), &zeros);
+        assert_eq!(caught, Some(1 + 300 * 3 + 1));
+        assert!(read < 50 * zeros.len(), "{read}");
+
+        let texts = format!(r#"["{0}", "{0}"#, "a".repeat(210));
+        let (caught, _) = watched(json!({"prefixItems": [{"maxLength": 900}]}), &texts);
+        assert_eq!(caught, Some(texts.len() - 10));
     }
 }

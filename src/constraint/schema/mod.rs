@@ -199,7 +199,7 @@ impl Schema {
         };
         let ends_it = |keyword: &Keyword| match *keyword {
             Keyword::Values(..) => true,
-            Keyword::AtMost(of, _) => of == kind && !scanner.is_in_key(),
+            Keyword::AtMost(of, _) => of == kind && !(of == Kind::Object && scanner.is_in_key()),
             // The loop may be just what the schema asks for.
             Keyword::AtLeast(of, min) => of == kind && size <= min,
             Keyword::Pattern(pattern) => self.graph.patterns[pattern].is_bounded,
