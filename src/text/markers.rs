@@ -70,9 +70,8 @@ impl Markers {
     }
 
     pub fn id(&self, spelling: &str) -> Option<u32> {
-        self.iter()
-            .find(|marker| marker.spelling == spelling)
-            .map(|marker| marker.id)
+        let found = self.finder.find(spelling)?;
+        (found.len() == spelling.len()).then(|| self.markers[found.pattern()].id)
     }
 
     /// Cuts `text` at the markers that are `wanted`. No part is empty.
@@ -101,17 +100,33 @@ impl Markers {
                 take(Part::Text(between))?;
             }
             take(Part::Token(marker.id))?;
-            done = text.len()
-                - if marker.eats_space_after {
-                    after.trim_start()
-                } else {
-                    after
-                }
-                .len();
+            let rest = match marker.eats_space_after {
+                true => after.trim_start(),
+                false => after,
+            };
+            done = text.len() - rest.len();
         }
         if done < text.len() {
             take(Part::Text(&text[done..]))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_that_of_the_first_marker_with_the_whole_spelling() {
+        let marker = |(spelling, id): (&str, u32)| Marker {
+            id,
+            spelling: spelling.into(),
+            ..Marker::default()
+        };
+        let markers = ["<a>", "<a><b>", "<a>"].into_iter().zip(7..).map(marker);
+        let markers = Markers::new(markers.collect()).unwrap();
+        let ids = ["<a>", "<a><b>", "<a> ", " <a>", "<a", ""].map(|text| markers.id(text));
+        assert_eq!(ids, [Some(7), Some(8), None, None, None, None]);
     }
 }

@@ -1,35 +1,39 @@
 //! Token bytes to text, as they come.
 
+use encoding_rs::{Decoder, UTF_8};
+
 /// Holds back the bytes of a character until it is whole. The pieces, joined, equal
 /// `String::from_utf8_lossy` of all the bytes.
-#[derive(Clone, Debug, Default)]
-pub struct StreamDecoder {
-    pending: Vec<u8>,
+pub struct StreamDecoder(Decoder);
+
+impl Default for StreamDecoder {
+    fn default() -> Self {
+        Self(UTF_8.new_decoder_without_bom_handling())
+    }
 }
 
 impl StreamDecoder {
     /// The text that `bytes` complete.
     pub fn push(&mut self, bytes: &[u8]) -> String {
-        self.pending.extend_from_slice(bytes);
-        let tail = self
-            .pending
-            .utf8_chunks()
-            .last()
-            .map_or(&[][..], |chunk| chunk.invalid());
-        let unfinished = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
-        let whole = self.pending.len() - if unfinished { tail.len() } else { 0 };
-        let text = String::from_utf8_lossy(&self.pending[..whole]).into_owned();
-        self.pending.drain(..whole);
-        text
+        self.decode(bytes, false)
     }
 
     pub fn is_holding(&self) -> bool {
-        !self.pending.is_empty()
+        // The decoder answers this only between characters.
+        self.0.latin1_byte_compatible_up_to(&[]).is_none()
     }
 
     /// U+FFFD if the bytes ended inside a character.
     pub fn finish(&mut self) -> String {
-        String::from_utf8_lossy(&std::mem::take(&mut self.pending)).into_owned()
+        std::mem::take(self).decode(&[], true)
+    }
+
+    fn decode(&mut self, bytes: &[u8], is_last: bool) -> String {
+        let room = self.0.max_utf8_buffer_length(bytes.len());
+        let mut text = String::with_capacity(room.expect("a token is short"));
+        // With that much room, it reads every byte.
+        let _ = self.0.decode_to_string(bytes, &mut text, is_last);
+        text
     }
 }
 
@@ -44,6 +48,8 @@ mod tests {
         let mut decoder = StreamDecoder::default();
         let pieces: Vec<_> = "a🦙".bytes().map(|byte| decoder.push(&[byte])).collect();
         assert_eq!(pieces, ["a", "", "", "", "🦙"]);
+        assert!(!decoder.is_holding());
+        assert!(decoder.push(&[0xf0]).is_empty() && decoder.is_holding());
     }
 
     #[test]

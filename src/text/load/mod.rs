@@ -71,10 +71,12 @@ pub fn chat_template(files: &ModelFiles) -> Result<Option<String>> {
             .and_then(|entry| entry["template"].as_str()),
         template => template.as_str(),
     };
-    match (template, metadata(files)?) {
-        (None, Some(metadata)) => Ok(metadata.string("tokenizer.chat_template")?.map(Into::into)),
-        _ => Ok(template.map(Into::into)),
+    if template.is_none()
+        && let Some(metadata) = metadata(files)?
+    {
+        return Ok(metadata.string("tokenizer.chat_template")?.map(Into::into));
     }
+    Ok(template.map(Into::into))
 }
 
 fn metadata(files: &ModelFiles) -> Result<Option<Metadata>> {
