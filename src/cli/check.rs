@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::constraint_flags::ConstraintFlags;
+use super::fields::{Fields, ONE_CONSTRAINT, take, take_spec};
 use super::{console, input};
 use crate::constraint::{self, Checker, Position, Spec};
 use crate::error::{ErrorKind, Result};
-
-const SOME_LINES_FAILED: u8 = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,15 +78,6 @@ fn describe(spec: &Spec, text: &str, position: Position) -> String {
     format!("the constraint does not allow {shown:?} here{hint}")
 }
 
-#[derive(Deserialize)]
-struct Task {
-    grammar: Option<String>,
-    regex: Option<String>,
-    choice: Option<Vec<String>>,
-    #[serde(default)]
-    texts: Vec<String>,
-}
-
 /// A refusal is an answer; only a line that cannot be read fails the batch.
 fn check_batch(path: &Path) -> anyhow::Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
@@ -113,35 +102,18 @@ fn check_batch(path: &Path) -> anyhow::Result<ExitCode> {
         });
         if let Some(error) = error.filter(|error| error.refusal.is_none()) {
             answer["error"] = error.message.into();
-            code = SOME_LINES_FAILED.into();
+            code = console::SOME_LINES_FAILED.into();
         }
         console::print(answer)?;
     }
     Ok(code)
 }
 
-fn check_line(mut fields: Map<String, Value>) -> Result<Vec<bool>> {
-    let schema = match fields.remove("json_schema") {
-        None | Some(Value::Null) => None,
-        Some(Value::String(text)) => Some(Spec::parse_schema(&text, None)?),
-        Some(schema) => Some(Spec::JsonSchema {
-            schema,
-            folder: None,
-        }),
-    };
-    let task = Task::deserialize(Value::Object(fields))
-        .map_err(|error| ErrorKind::InvalidInput.because(error))?;
-    let given = [
-        schema,
-        task.grammar.map(Spec::Grammar),
-        task.regex.map(Spec::Regex),
-        task.choice.map(Spec::Choice),
-    ];
-    let [spec] = &given.into_iter().flatten().collect::<Vec<_>>()[..] else {
-        let expected = "give one of `json_schema`, `grammar`, `regex` and `choice`";
-        return Err(ErrorKind::InvalidInput.because(expected));
-    };
-    let checker = Checker::new(spec)?;
+fn check_line(mut fields: Fields) -> Result<Vec<bool>> {
+    let spec = take_spec(&mut fields)?;
+    let spec = spec.ok_or_else(|| ErrorKind::InvalidInput.because(ONE_CONSTRAINT))?;
+    let texts: Option<Vec<String>> = take(&mut fields, "texts", "a list of strings")?;
+    let checker = Checker::new(&spec)?;
     let allows = |text: &String| Ok(checker.departure(text)?.is_none());
-    task.texts.iter().map(allows).collect()
+    texts.iter().flatten().map(allows).collect()
 }

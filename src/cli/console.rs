@@ -11,6 +11,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Error, ErrorKind};
 
+/// Every line of a batch was answered, and some failed.
+pub const SOME_LINES_FAILED: u8 = 16;
 /// What a shell reports for a process that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
 
@@ -47,6 +49,10 @@ pub fn notice(line: impl Display) {
 pub fn alert(line: impl Display) {
     // A closed stderr must not cost the result.
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+pub fn notice_fallback(reason: impl Display) {
+    notice(format_args!("warning: falling back to the CPU: {reason}"));
 }
 
 /// A bar that shows only on a terminal, and clears itself when dropped.

@@ -1,9 +1,8 @@
 //! A model's name to its files, and a path to its back end.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use clap::ValueHint;
+use clap::{ValueHint, value_parser};
 use indicatif::ProgressBar;
 
 use super::console;
@@ -64,13 +63,13 @@ pub struct DeviceFlags {
     #[arg(long, value_name = "N|NAME")]
     pub device: Option<String>,
     /// CPU threads [default: the usable cores]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
+    pub threads: Option<u16>,
 }
 
 impl DeviceFlags {
     pub fn threads(&self) -> usize {
-        (self.threads).map_or_else(cpu::usable_threads, NonZeroUsize::get)
+        (self.threads).map_or_else(cpu::usable_threads, usize::from)
     }
 
     pub fn wish(&self) -> anyhow::Result<Wish> {

@@ -3,11 +3,12 @@
 mod bench;
 mod check;
 mod completions;
-pub mod console;
-pub mod constraint_flags;
-pub mod input;
+mod console;
+mod constraint_flags;
+mod fields;
+mod input;
 mod inspect;
-pub mod load;
+mod load;
 mod pull;
 mod run;
 mod tokenize;

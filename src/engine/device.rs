@@ -52,6 +52,17 @@ impl GpuPlan {
     }
 }
 
+/// Refuses a prompt that the device could not be fed, as when the tokenizer is another model's.
+pub fn check_tokens(prompt: &[u32], vocabulary: usize) -> Result<()> {
+    match prompt.iter().max() {
+        None => Err(ErrorKind::InvalidInput.because("the prompt is empty")),
+        Some(&token) if token as usize >= vocabulary => Err(ErrorKind::InvalidInput.because(
+            format!("the prompt has token {token}, and the model only ids below {vocabulary}"),
+        )),
+        Some(_) => Ok(()),
+    }
+}
+
 /// Holds a device's answers to what was asked, and cuts the padding from its logits.
 pub fn check_picks(wants: &[Want], picks: &mut [Pick], vocabulary: usize) -> Result<()> {
     let failed = |reason| Err(ErrorKind::InferenceFailed.because(reason));

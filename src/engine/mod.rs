@@ -31,13 +31,14 @@ mod writer;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use device::{GpuPlan, Open};
+use rustc_hash::FxHashMap;
+
+pub use device::{GpuPlan, Open, check_tokens};
 pub use job::{
     Choice, Event, Job, JobId, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
 };
 pub use receipts::receipt_folder;
 pub use runner::Runner;
-use rustc_hash::FxHashMap;
 pub use scorer::Scorer;
 
 use self::choice::Lane;
@@ -47,7 +48,7 @@ use self::scheduler::Scheduler;
 use self::sequence::{Sequence, Task};
 use self::writer::Writer;
 use crate::backend::{Backend, Traits};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::text::Tokenizer;
 
 /// From this many sequences on, a GPU would wait for one thread's masks.
@@ -115,20 +116,6 @@ impl Engine {
                 engine.announce_fallback(error);
                 Ok(engine)
             }
-        }
-    }
-
-    fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
-        let vocabulary = self
-            .traits()
-            .vocabulary
-            .min(self.tokenizer.vocabulary_size());
-        match prompt.iter().max() {
-            None => Err(ErrorKind::InvalidInput.because("the prompt is empty")),
-            Some(&token) if token as usize >= vocabulary => Err(ErrorKind::InvalidInput.because(
-                format!("the prompt has token {token}, and the model only ids below {vocabulary}"),
-            )),
-            Some(_) => Ok(()),
         }
     }
 
@@ -298,7 +285,8 @@ impl Runner for Engine {
             prefilled: None,
         };
         self.jobs.insert(id, progress);
-        let fault = self.check_prompt(&job.prompt).err();
+        let vocabulary = (self.traits().vocabulary).min(self.tokenizer.vocabulary_size());
+        let fault = check_tokens(&job.prompt, vocabulary).err();
         if fault.is_some() {
             job.rules = Rules::default();
         }

@@ -30,10 +30,9 @@ impl Receipt {
             let (path, file) = (path.canonicalize().ok()?, path.metadata().ok()?);
             hasher.update(format!("{:?}", (path, file.len(), file.modified().ok()?)));
         }
-        let digest = hasher.finalize();
         Some(Self {
             folder: folder.into(),
-            key: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
+            key: hex::encode(hasher.finalize()),
         })
     }
 

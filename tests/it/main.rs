@@ -9,6 +9,7 @@ mod fixtures;
 mod fuzz;
 mod inspect;
 mod laya;
+mod limits;
 mod logits;
 mod mock_hub;
 mod model_files;

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (path, mut backend) = match (open(plan.path), plan.reference) {
         (Err(error), Some(stand_in)) if !plan.gpu_demanded => {
-            console::notice(format_args!("warning: falling back to the CPU: {error}"));
+            console::notice_fallback(error);
             open(stand_in)?
         }
         (opened, _) => opened?,

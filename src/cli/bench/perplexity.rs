@@ -7,6 +7,7 @@ use super::step;
 use crate::backend::cpu::log_sum_exp;
 use crate::backend::{Backend, Pick, Want};
 use crate::cli::console;
+use crate::engine::check_tokens;
 use crate::error::{ErrorKind, Result};
 use crate::text::Tokenizer;
 
@@ -28,6 +29,7 @@ pub fn measure(
             "perplexity needs at least {CHUNK} tokens, and the text has {found}"
         )));
     }
+    check_tokens(&tokens, backend.traits().vocabulary)?;
     let bar = console::bar(
         Some(chunks as u64),
         "perplexity [{wide_bar}] {pos}/{len} {eta}",
@@ -50,8 +52,6 @@ pub fn measure(
         }
         bar.inc(1);
     }
-    let perplexity = (surprise / f64::from(scored)).exp();
-    Ok(
-        json!({"perplexity": (perplexity * 1e4).round() / 1e4, "chunks": chunks, "tokens_scored": scored}),
-    )
+    let perplexity = ((surprise / f64::from(scored)).exp() * 1e4).round() / 1e4;
+    Ok(json!({"perplexity": perplexity, "chunks": chunks, "tokens_scored": scored}))
 }

@@ -14,6 +14,7 @@ use super::request::{Format, Request};
 use super::session::{self, Session};
 use super::trace::Tracer;
 use crate::cli::{console, input};
+use crate::constraint::Spec;
 use crate::dispatch;
 use crate::engine::{Event, Outcome, Runner};
 use crate::error::{Error, ErrorKind, Result};
@@ -113,7 +114,11 @@ fn dry_run(session: &Session, prompt: Option<String>, format: Format) -> anyhow:
     // Loading the tokenizer is most of a dry run's time. A token takes a byte or more, so it is
     // needed only for a prompt that might not fit beside the template, the schema and the reply.
     let system = request.task.system.as_ref().map_or(0, String::len);
-    let reply = request.task.max_tokens.unwrap_or(0);
+    let longest_option = match &request.spec {
+        Some(Spec::Choice(options)) => options.iter().map(String::len).max(),
+        _ => None,
+    };
+    let reply = request.task.max_tokens.max(longest_option).unwrap_or(0);
     let is_tight =
         |prompt: &String| (prompt.len() + system + 512).saturating_add(reply) > session.context / 2;
     match prompt.filter(|prompt| {
@@ -220,7 +225,7 @@ fn drive(engine: &mut dyn Runner, tracer: &mut Tracer, format: Format) -> anyhow
                     }
                 }
                 Event::Step(step) => tracer.step(&step)?,
-                Event::FellBack { reason } => session::notice_fallback(&reason),
+                Event::FellBack { reason } => console::notice_fallback(&reason),
                 Event::Finished(outcome) => {
                     if line_is_open {
                         console::write("\n")?;

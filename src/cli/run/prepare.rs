@@ -19,6 +19,8 @@ const MAX_DEFAULT_TOKENS: usize = 4096;
 pub struct Compiled {
     pub constraint: Arc<Constraint>,
     shown: Option<Arc<str>>,
+    /// The tokens of a choice's longest option: each is scored whole, whatever `-n` says.
+    longest_option: usize,
 }
 
 pub struct Prepared {
@@ -101,7 +103,14 @@ impl Preparer {
     pub fn compile(&self, spec: &Spec) -> Result<Compiled> {
         let constraint = self.compiler()?.compile(spec)?;
         self.path.admit(constraint.needs())?;
+        let mut longest_option = 0;
+        if self.questioner.is_none() {
+            for option in constraint.choices().unwrap_or_default() {
+                longest_option = longest_option.max(self.tokenizer.encode(option)?.len());
+            }
+        }
         Ok(Compiled {
+            longest_option,
             constraint,
             shown: self.shown(spec)?.map(Arc::from),
         })
@@ -147,7 +156,10 @@ impl Preparer {
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
         add_system_turn(&mut messages, task.system.as_deref(), shown);
-        let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens)?;
+        let least_reply = compiled
+            .map_or(0, |compiled| compiled.longest_option)
+            .max(1);
+        let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens, least_reply)?;
         let left = self.context - prompt.tokens.len();
         let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
         let thinking = self.prompting.thinking.then(|| Thinking {
@@ -172,11 +184,12 @@ impl Preparer {
         })
     }
 
-    /// The prompt, shorter than the context, and how many tokens were cut to make it so.
+    /// The prompt, which leaves `least_reply` tokens of the context or more, and how many were cut.
     fn fit(
         &self,
         mut messages: Vec<Message>,
         max_tokens: Option<usize>,
+        least_reply: usize,
     ) -> Result<(Prompt, usize)> {
         let mut prompt = self.render(&messages)?;
         let (whole, context) = (prompt.tokens.len(), self.context);
@@ -186,10 +199,16 @@ impl Preparer {
                  {advice}"
             ))
         };
-        if !self.prompting.truncate && whole >= context {
-            return Err(exceeded("shorten it, or add --truncate-input"));
+        if !self.prompting.truncate && whole + least_reply > context {
+            let option =
+                (least_reply > 1).then(|| format!("the longest option has {least_reply}; "));
+            let option = option.unwrap_or_default();
+            return Err(exceeded(&format!(
+                "{option}shorten it, or add --truncate-input"
+            )));
         }
         let reply = max_tokens.unwrap_or(MAX_DEFAULT_TOKENS.min(context.div_ceil(4)));
+        let reply = reply.max(least_reply);
         let room = context.saturating_sub(reply);
         // The cut can change how its neighbours are split, so the result is counted again.
         while self.prompting.truncate && prompt.tokens.len() > room {

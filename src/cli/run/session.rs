@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::prepare::Preparer;
@@ -89,7 +88,11 @@ impl<'a> Session<'a> {
             };
             match local.resolve() {
                 Err(miss) if miss.kind == ErrorKind::ValidationFailed => {
-                    Err(miss).context("--dry-run downloads nothing, so run `tenon pull` first")?
+                    Err(miss.kind.because(format!(
+                        "{} is not in the cache, and --dry-run downloads nothing; fetch it first \
+                         with `tenon pull`",
+                        local.name
+                    )))?
                 }
                 found => found?,
             }
@@ -229,10 +232,6 @@ pub fn requested(wish: Wish) -> &'static str {
         Wish::Path(path) if path.is_gpu() => "gpu",
         Wish::NoGpu | Wish::Path(_) => "cpu",
     }
-}
-
-pub fn notice_fallback(reason: &str) {
-    console::notice(format_args!("warning: falling back to the CPU: {reason}"));
 }
 
 fn kind_of(spec: &constraint::Spec) -> &'static str {

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use self::fake::{END, Fake, LOGITS, Log};
 use super::*;
+use crate::error::ErrorKind;
 
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::for_tests(&[])));
 

@@ -5,24 +5,21 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::key::Keys;
 use super::template::Template;
 use crate::cli::console;
+use crate::cli::fields::{Fields, take, take_spec, take_whole};
 use crate::cli::input::Line;
 use crate::cli::run::flags::not_negative;
 use crate::cli::run::prepare::{Compiled, Prepared, Preparer};
 use crate::cli::run::request::{STOP_WITH_CONSTRAINT, TaskSettings};
-use crate::constraint::Spec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::LineReport;
 use crate::text::{Message, Role};
 
 const MAX_FIELD_NOTICES: usize = 16;
-
-type Fields = Map<String, Value>;
 
 /// What all lines of a run share.
 pub struct Reader {
@@ -108,32 +105,6 @@ fn invalid(message: impl ToString) -> Error {
     ErrorKind::InvalidInput.because(message)
 }
 
-/// Null counts as absent, since tables are exported that way.
-fn take<T: DeserializeOwned>(fields: &mut Fields, name: &str, expected: &str) -> Result<Option<T>> {
-    let value = fields.remove(name).filter(|value| !value.is_null());
-    let parsed = value.map(|value| {
-        T::deserialize(&value).map_err(|_| {
-            let found = value.to_string();
-            invalid(format!("`{name}` must be {expected}; found {found:.60}"))
-        })
-    });
-    parsed.transpose()
-}
-
-/// As `take`. A column of whole numbers with gaps in it is exported as `4.0`.
-fn take_whole<T: DeserializeOwned>(
-    fields: &mut Fields,
-    name: &str,
-    least: u8,
-) -> Result<Option<T>> {
-    if let Some(Value::Number(number)) = fields.get_mut(name)
-        && let Some(Ok(whole)) = number.as_str().strip_suffix(".0").map(str::parse)
-    {
-        *number = whole;
-    }
-    take(fields, name, &format!("a whole number of {least} or more"))
-}
-
 fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
     let expected = "a list of {\"role\": ROLE, \"content\": TEXT}";
     let read = |(turn, number): (Value, usize)| {
@@ -189,25 +160,4 @@ fn take_settings(fields: &mut Fields, defaults: &TaskSettings) -> Result<TaskSet
         return Err(invalid("`stop` holds an empty string"));
     }
     Ok(task)
-}
-
-fn take_spec(fields: &mut Fields) -> Result<Option<Spec>> {
-    let schema = match fields.remove("json_schema") {
-        None | Some(Value::Null) => None,
-        Some(Value::String(text)) => Some(Spec::parse_schema(&text, None)?),
-        Some(schema) => Some(Spec::parse_schema(&schema.to_string(), None)?),
-    };
-    let given = [
-        schema,
-        take(fields, "grammar", "a string")?.map(Spec::Grammar),
-        take(fields, "regex", "a string")?.map(Spec::Regex),
-        take(fields, "choice", "a list of strings")?.map(Spec::Choice),
-    ];
-    let mut given = given.into_iter().flatten();
-    match (given.next(), given.next()) {
-        (only, None) => Ok(only),
-        _ => Err(invalid(
-            "give one of `json_schema`, `grammar`, `regex` and `choice`",
-        )),
-    }
 }

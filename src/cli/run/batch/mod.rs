@@ -1,6 +1,7 @@
 //! `--batch-jsonl`: lines are prepared (`feed`), run here, and written in order (`writer`), each
 //! on its own thread.
 
+mod dry_run;
 mod feed;
 mod key;
 mod line;
@@ -18,10 +19,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget};
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use serde_json::json;
 
+use self::dry_run::dry_run;
 use self::feed::{Ticket, Todo};
 use self::key::Keys;
 use self::line::Reader;
@@ -30,19 +30,18 @@ use self::template::Template;
 use self::writer::{Totals, Writer};
 use super::flags::{Args, BatchFlags};
 use super::request::{Format, Request};
-use super::session::{self, Session};
+use super::session::Session;
 use super::trace::Tracer;
-use crate::cli::{console, input};
+use crate::cli::console::{self, SOME_LINES_FAILED};
+use crate::cli::input;
 use crate::engine::{Event, Runner};
 use crate::error::{ErrorKind, Result};
 use crate::report;
 
-const SOME_LINES_FAILED: u8 = 16;
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 /// How often a waiting thread looks whether the run is to stop.
 const POLL: Duration = Duration::from_millis(100);
-const MAX_LISTED_REFUSALS: usize = 100;
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
@@ -214,7 +213,7 @@ fn drive(
                     let _ = slot.send(outcome);
                 }
                 Event::Step(step) => tracer.step(&step)?,
-                Event::FellBack { reason } => bar.suspend(|| session::notice_fallback(&reason)),
+                Event::FellBack { reason } => bar.suspend(|| console::notice_fallback(&reason)),
                 Event::Token { .. } | Event::Prefill { .. } => {}
             }
         }
@@ -240,52 +239,4 @@ fn summarize(totals: &Totals, session: &Session, engine: &dyn Runner, elapsed: D
         elapsed.as_secs_f64(),
         report::rate(totals.tokens_generated, elapsed),
     ));
-}
-
-fn dry_run(
-    session: &Session,
-    mut todo: Todo,
-    reader: &Reader,
-    workers: &rayon::ThreadPool,
-    format: Format,
-) -> anyhow::Result<ExitCode> {
-    let (mut lines, mut refused, mut listed, mut first_prompt) = (0, 0, Vec::new(), None);
-    let (mut prompt_tokens, mut longest, mut max_tokens) = (0, 0, 0);
-    loop {
-        let group = todo.group()?.into_par_iter();
-        let read: Vec<_> = workers.install(|| group.map(|line| reader.read(line)).collect());
-        if read.is_empty() {
-            break;
-        }
-        lines += read.len();
-        for (report, prepared) in read {
-            if let Some(prepared) = prepared {
-                prompt_tokens += prepared.job.prompt.len();
-                longest = longest.max(prepared.job.prompt.len());
-                max_tokens += prepared.job.max_tokens;
-                first_prompt.get_or_insert(prepared.rendered);
-            } else {
-                refused += 1;
-                if listed.len() < MAX_LISTED_REFUSALS {
-                    listed.push(report);
-                }
-            }
-        }
-    }
-    let mut plan = session.describe();
-    plan["lines"] = lines.into();
-    plan["prompt_tokens"] = prompt_tokens.into();
-    plan["longest_prompt_tokens"] = longest.into();
-    plan["max_tokens"] = max_tokens.into();
-    plan["first_prompt"] = first_prompt.into();
-    plan["lines_refused"] = refused.into();
-    let listed = listed.into_iter();
-    if format != Format::Text {
-        let entry = |report: report::LineReport| json!({"line": report.line, "error_kind": report.error_kind, "error": report.error});
-        plan["refused"] = listed.map(entry).collect();
-    } else {
-        listed.for_each(|report| plan[format!("line {}", report.line)] = report.error.into());
-    }
-    super::print_fields(&plan, format)?;
-    Ok(if refused > 0 { SOME_LINES_FAILED } else { 0 }.into())
 }
