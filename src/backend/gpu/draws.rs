@@ -18,13 +18,21 @@ pub struct DrawEntry {
     allowed_at: u32,
     penalized_at: u32,
     penalized: u32,
-    /// 1 for a greedy draw.
     top_k: u32,
     temperature: f32,
     top_p: f32,
     floor: f32,
     penalty: f32,
     unused: u32,
+}
+
+/// How many tokens a draw keeps: 1 if it is greedy, and 0 for no limit.
+pub fn top_k(draw: &Draw, vocabulary: usize) -> usize {
+    if draw.sampling.is_greedy() {
+        1
+    } else {
+        draw.sampling.top_k.min(vocabulary)
+    }
 }
 
 #[derive(Default)]
@@ -66,11 +74,7 @@ impl<'a> Draws<'a> {
             allowed_at: self.place(list),
             penalized_at: self.place(&draw.penalized),
             penalized: draw.penalized.len() as u32,
-            top_k: if sampling.is_greedy() {
-                1
-            } else {
-                sampling.top_k.min(vocabulary) as u32
-            },
+            top_k: top_k(draw, vocabulary) as u32,
             temperature: sampling.temperature,
             top_p: sampling.top_p,
             floor: sampling.floor(),

@@ -130,12 +130,16 @@ impl<'a> Rows<'a> {
         }
     }
 
+    pub fn tile_outputs(self) -> usize {
+        match self {
+            Self::Stacked(..) => TILE_ROWS,
+            Self::Gated(..) => TILE_ROWS / 2,
+        }
+    }
+
     /// Without the padding.
     pub fn tiles(self) -> usize {
-        match self {
-            Self::Stacked(..) => self.shape()[0].div_ceil(TILE_ROWS),
-            Self::Gated(..) => self.shape()[0].div_ceil(TILE_ROWS / 2),
-        }
+        self.shape()[0].div_ceil(self.tile_outputs())
     }
 
     /// The weight, its row and the bias for a row of a tile, unless that is padding.

@@ -4,7 +4,7 @@ use wgpu::Buffer;
 
 use super::device::Device;
 use super::kernel::Launch;
-use crate::backend::gpu::layout::{BLOCK_TILES, CHUNK_COLUMNS, Layout, Rows, TILE_ROWS};
+use crate::backend::gpu::layout::{BLOCK_TILES, CHUNK_COLUMNS, Layout, Rows};
 use crate::backend::gpu::pack::{TileTerms, pack_tiles};
 use crate::error::Result;
 
@@ -95,10 +95,7 @@ impl<'a> Uploader<'a> {
                 "a matrix has {columns} columns; the kernels take an even number"
             )));
         }
-        let tile_outputs = match experts[0] {
-            Rows::Stacked(..) => TILE_ROWS,
-            Rows::Gated(..) => TILE_ROWS / 2,
-        };
+        let tile_outputs = experts[0].tile_outputs();
         let reorders =
             layout != Layout::Half && experts.iter().any(|rows| rows.column_order().is_some());
         let order_bytes = if reorders {

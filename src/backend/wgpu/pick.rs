@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::kernel::{Kernel, Launch};
 use super::workspace::{Area, Workspace};
 use crate::backend::gpu::NONE;
-use crate::backend::gpu::draws::Draws;
+use crate::backend::gpu::draws::{Draws, top_k};
 use crate::backend::sampler::{self, Candidate};
 use crate::backend::{Draw, Pick, Want};
 use crate::error::Result;
@@ -22,11 +22,7 @@ const MOST_PLACES: usize = 64;
 /// A want's draw and the length of its shortlist, if it has one.
 fn shortlisted(want: &Want, vocabulary: usize) -> Option<(&Draw, usize)> {
     let Want::Token(draw) = want else { return None };
-    let places = if draw.sampling.is_greedy() {
-        1
-    } else {
-        draw.sampling.top_k.min(vocabulary)
-    };
+    let places = top_k(draw, vocabulary);
     (1..=MOST_PLACES)
         .contains(&places)
         .then_some((draw, places))

@@ -13,6 +13,7 @@ thread_local! {
     static LANES: RefCell<Unpacked> = RefCell::default();
 }
 
+/// Codes of 8 bits must come in groups of 32: AVX2 makes up for their signs once a block.
 pub fn coding(format: BlockFormat) -> Coding {
     let (codes, zero) = match format.code_bits() {
         ..=4 => (NIBBLE, format.lift()),
