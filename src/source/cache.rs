@@ -4,8 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::download::create_parent;
-use super::files::{at, is_hash};
+use super::files::{at, create_parent, is_hash};
 use crate::error::Result;
 
 /// Folders deeper than this hold no model that a name can reach.

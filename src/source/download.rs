@@ -8,7 +8,7 @@ use std::time::Duration;
 use sha2::Digest;
 
 use super::Progress;
-use super::files::{at, is_hash};
+use super::files::{at, create_parent, is_hash};
 use super::http::{self, Client, Response};
 use crate::error::{ErrorKind, Result};
 
@@ -235,10 +235,4 @@ fn version_of(response: &Response) -> &str {
     strong_etag
         .or_else(|| http::header(response, "last-modified"))
         .unwrap_or_default()
-}
-
-pub fn create_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| {
-        fs::create_dir_all(parent).map_err(at(parent))
-    })
 }

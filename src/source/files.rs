@@ -85,6 +85,12 @@ pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| ErrorKind::IoError.because(format!("{}: {error}", path.display()))
 }
 
+pub(super) fn create_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), |parent| {
+        std::fs::create_dir_all(parent).map_err(at(parent))
+    })
+}
+
 /// Reads a model's JSON file, with or without a byte order mark.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?).map_err(|error| {

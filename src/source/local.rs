@@ -86,18 +86,13 @@ pub enum Container {
 pub fn container(path: &Path) -> Result<Option<Container>> {
     let mut start = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(64).read_to_end(&mut start))
+        .and_then(|file| file.take(9).read_to_end(&mut start))
         .map_err(at(path))?;
-    match start[..] {
-        [b'G', b'G', b'U', b'F', ..] => Ok(Some(Container::Gguf)),
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Some(Container::Safetensors)),
-        _ if start.starts_with(b"version https://git-lfs") => Err(ErrorKind::InvalidFormat
-            .because(format!(
-                "{} is a Git LFS pointer, not the model; run `git lfs pull` in its repository",
-                path.display()
-            ))),
-        _ => Ok(None),
-    }
+    Ok(match start[..] {
+        [b'G', b'G', b'U', b'F', ..] => Some(Container::Gguf),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Some(Container::Safetensors),
+        _ => None,
+    })
 }
 
 fn open_file(path: &Path) -> Result<ModelFiles> {
@@ -252,14 +247,13 @@ mod tests {
             ("m.apr", "APR"),
             ("m.bin", "PK"),
             ("notes", "text"),
-            ("a-Q8_0.gguf", "version https://git-lfs.github.com/spec/v1"),
+            ("a-Q8_0.gguf", "GGUF"),
             ("b-Q4_0.gguf", "GGUF"),
         ]);
         for (name, cause) in [
             ("m.apr", "apr export"),
             ("m.bin", "save_pretrained"),
             ("notes", "not a model"),
-            ("a-Q8_0.gguf", "git lfs pull"),
             ("", "several models"),
             ("absent.gguf", "no such file"),
         ] {

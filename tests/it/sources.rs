@@ -361,6 +361,9 @@ fn a_url_brings_its_companions_and_a_web_page_is_not_kept() {
     );
     let url = format!("{}/m.gguf", user.hub.storage);
     assert_fails(&mut user.command(&url), 4, "web page");
+    let pointer = b"version https://git-lfs.github.com/spec/v1".to_vec();
+    user.hub.state().files.insert("m.gguf".into(), pointer);
+    assert_fails(&mut user.command(&url), 4, "the link that downloads");
     user.hub.state().files.insert("m.gguf".into(), gguf(1));
     assert_eq!(fs::read(user.pull(&url)).unwrap(), gguf(1));
 }
