@@ -99,8 +99,9 @@ pub enum Wish {
 /// Why each family of paths cannot run a model, if it cannot.
 #[derive(Clone, Debug, Default)]
 pub struct Obstacles {
-    /// For `cpu`, `cuda` and `wgpu`.
-    pub native: Option<String>,
+    pub cpu: Option<String>,
+    /// For `cuda` and `wgpu`, which run nothing that `cpu` does not.
+    pub gpu: Option<String>,
     /// For `candle` and `metal`.
     pub candle: Option<String>,
     /// The `laya` path runs nothing else.
@@ -111,7 +112,8 @@ impl Obstacles {
     pub fn of_laya() -> Self {
         let obstacle = Some("it is a Laya model, which only the laya path runs".to_owned());
         Self {
-            native: obstacle.clone(),
+            cpu: obstacle.clone(),
+            gpu: obstacle.clone(),
             candle: obstacle,
             is_laya: true,
         }
@@ -122,8 +124,10 @@ impl Obstacles {
             (!self.is_laya).then_some("it is not a Laya model")
         } else if path.is_candle() {
             self.candle.as_deref()
+        } else if path.is_gpu() {
+            self.gpu.as_deref()
         } else {
-            self.native.as_deref()
+            self.cpu.as_deref()
         }
     }
 }
@@ -188,8 +192,8 @@ pub fn dispatch(features: Features, wish: Wish, model: &Obstacles, needs: &Needs
 fn cannot_run(path: Path, model: &Obstacles) -> String {
     let advice = match path {
         _ if model.is_laya => "; leave --backend, --gpu and --device out",
-        Path::Metal if model.native.is_none() => "; on a Mac, --backend wgpu runs it on the GPU",
-        _ if model.native.is_none() => "; --backend cpu runs it",
+        Path::Metal if model.gpu.is_none() => "; on a Mac, --backend wgpu runs it on the GPU",
+        _ if model.cpu.is_none() => "; --backend cpu runs it",
         _ if model.candle.is_none() => "; --backend candle runs it",
         _ => "",
     };
@@ -201,22 +205,25 @@ fn cannot_run(path: Path, model: &Obstacles) -> String {
 mod tests {
     use super::*;
 
-    /// A row gives the wish, the families that run the model (native, candle, laya), whether the
-    /// constraint is a choice, which rewinds, and the result for each build of `BUILDS`: a path or
-    /// an exit code.
+    /// A row gives the wish, the paths that run the model (all native ones, plain `cpu`, candle,
+    /// laya), whether the constraint is a choice, which rewinds, and the result for each build of
+    /// `BUILDS`: a path or an exit code.
     const BUILDS: [&str; 8] = ["", "c", "w", "m", "cw", "cm", "wm", "cwm"];
     const TABLE: &str = "
         any     nc  -  cpu     cuda    cpu     metal   cuda    cuda    metal   cuda
         any     nc  r  cpu     cuda    cpu     cpu     cuda    cuda    cpu     cuda
         any     n   -  cpu     cuda    cpu     cpu     cuda    cuda    cpu     cuda
         any     n   r  cpu     cuda    cpu     cpu     cuda    cuda    cpu     cuda
+        any     pc  -  cpu     cpu     cpu     metal   cpu     metal   metal   metal
+        any     pc  r  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
+        any     p   *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
         any     c   -  candle  candle  candle  metal   candle  metal   metal   metal
         any     c   r  15candle 15candle 15candle 15metal 15candle 15metal 15metal 15metal
         any     l   -  15laya  15laya  15laya  15laya  15laya  15laya  15laya  15laya
         any     l   r  laya    laya    laya    laya    laya    laya    laya    laya
         any     -   *  12      12      12      12      12      12      12      12
         no-gpu  nc  *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
-        no-gpu  n   *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
+        no-gpu  n,p,pc *  cpu     cpu     cpu     cpu     cpu     cpu     cpu     cpu
         no-gpu  c   -  candle  candle  candle  candle  candle  candle  candle  candle
         no-gpu  c   r  15candle 15candle 15candle 15candle 15candle 15candle 15candle 15candle
         no-gpu  l   -  15laya  15laya  15laya  15laya  15laya  15laya  15laya  15laya
@@ -225,21 +232,21 @@ mod tests {
         gpu     nc  -  9       cuda    wgpu    metal   cuda    cuda    metal   cuda
         gpu     nc  r  9       cuda    wgpu    15metal cuda    cuda    wgpu    cuda
         gpu     n   *  9       cuda    wgpu    12      cuda    cuda    wgpu    cuda
-        gpu     c   -  9       12      12      metal   12      metal   metal   metal
-        gpu     c   r  9       12      12      15metal 12      15metal 15metal 15metal
-        gpu     l,- *  9       12      12      12      12      12      12      12
-        cpu     nc,n *  cpu    cpu     cpu     cpu     cpu     cpu     cpu     cpu
+        gpu     c,pc -  9       12      12      metal   12      metal   metal   metal
+        gpu     c,pc r  9       12      12      15metal 12      15metal 15metal 15metal
+        gpu     p,l,- *  9       12      12      12      12      12      12      12
+        cpu     nc,n,pc,p *  cpu    cpu     cpu     cpu     cpu     cpu     cpu     cpu
         cpu     c,l,- *  12     12      12      12      12      12      12      12
         cuda    nc,n *  5      cuda    5       5       cuda    cuda    5       cuda
-        cuda    c,l,- *  5      12      5       5       12      12      5       12
+        cuda    pc,p,c,l,- *  5      12      5       5       12      12      5       12
         wgpu    nc,n *  5      5       wgpu    5       wgpu    5       wgpu    wgpu
-        wgpu    c,l,- *  5      5       12      5       12      5       12      12
-        metal   nc,c -  5      5       5       metal   5       metal   metal   metal
-        metal   nc,c r  5      5       5       15metal 5       15metal 15metal 15metal
-        metal   n,l,- *  5      5       5       12      5       12      12      12
-        candle  nc,c -  candle candle  candle  candle  candle  candle  candle  candle
-        candle  nc,c r  15candle 15candle 15candle 15candle 15candle 15candle 15candle 15candle
-        candle  n,l,- *  12     12      12      12      12      12      12      12";
+        wgpu    pc,p,c,l,- *  5      5       12      5       12      5       12      12
+        metal   nc,pc,c -  5      5       5       metal   5       metal   metal   metal
+        metal   nc,pc,c r  5      5       5       15metal 5       15metal 15metal 15metal
+        metal   n,p,l,- *  5      5       5       12      5       12      12      12
+        candle  nc,pc,c -  candle candle  candle  candle  candle  candle  candle  candle
+        candle  nc,pc,c r  15candle 15candle 15candle 15candle 15candle 15candle 15candle 15candle
+        candle  n,p,l,- *  12     12      12      12      12      12      12      12";
 
     fn result(build: &str, wish: &str, runs: &str, rewinds: bool) -> String {
         let features = Features {
@@ -255,7 +262,8 @@ mod tests {
         };
         let obstacle = |family| (!runs.contains(family)).then(|| "an obstacle".to_owned());
         let model = Obstacles {
-            native: obstacle('n'),
+            cpu: obstacle('n').and(obstacle('p')),
+            gpu: obstacle('n'),
             candle: obstacle('c'),
             is_laya: runs == "l",
         };
@@ -293,6 +301,6 @@ mod tests {
                 }
             }
         }
-        assert_eq!(seen.len(), 8 * 5 * 2, "every wish, model and constraint");
+        assert_eq!(seen.len(), 8 * 7 * 2, "every wish, model and constraint");
     }
 }

@@ -21,6 +21,9 @@ pub struct Program {
     pub layers: Vec<Vec<Op>>,
     pub head_norm: Norm,
     pub head: Weight,
+    pub head_bias: Option<Arc<[f32]>>,
+    /// Each logit becomes `cap * tanh(logit / cap)`.
+    pub logit_cap: Option<f32>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +48,8 @@ pub enum Op {
 #[derive(Clone, Debug)]
 pub struct Norm {
     pub weight: Arc<[f32]>,
+    /// Makes it a layer norm: `x` first loses its mean, and this is added last.
+    pub bias: Option<Arc<[f32]>>,
     pub epsilon: f32,
 }
 
@@ -61,14 +66,16 @@ pub struct Linear {
     pub accumulate: bool,
 }
 
-/// `output = activation(x · gateᵀ) * (x · upᵀ)`, with `x = norm(input)`. Only the next operation
-/// may read `output`.
+/// `output = activation(x · gateᵀ) * (x · upᵀ)`, or with no gate `activation(x · upᵀ + bias)`, where
+/// `x = norm(input)`. Only the next operation may read `output`.
 #[derive(Clone, Debug)]
 pub struct Glu {
     pub input: Buffer,
-    pub norm: Norm,
-    pub gate: Weight,
+    pub norm: Option<Norm>,
+    pub gate: Option<Weight>,
     pub up: Weight,
+    /// Only where there is no gate.
+    pub bias: Option<Arc<[f32]>>,
     pub activation: Activation,
     pub output: Buffer,
 }
@@ -88,7 +95,7 @@ pub struct AddNormed {
 }
 
 /// Causal attention over the paged cache. An input row is the queries, then the keys, then the
-/// values; queries and keys are normed per head, then rotated.
+/// values; queries and keys are normed, then rotated.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub input: Buffer,
@@ -99,10 +106,14 @@ pub struct Attention {
     pub head_size: usize,
     pub query_norm: Option<Norm>,
     pub key_norm: Option<Norm>,
+    /// Each of the two covers all of its heads at once, not one at a time. Never with `gated`.
+    pub norms_across_heads: bool,
     /// Layers that rotate alike share one `Arc`.
     pub rope: Arc<Rope>,
     /// Multiplies each query-key product.
     pub scale: f32,
+    /// Each scaled product becomes `cap * tanh(product / cap)`.
+    pub cap: Option<f32>,
     /// Position `p` sees the positions above `p - window`.
     pub window: Option<usize>,
     /// Each head's query is followed by a gate of the same size, whose sigmoid scales its output.

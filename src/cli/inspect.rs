@@ -55,8 +55,10 @@ struct Summary {
     chat_template: Option<String>,
     /// Why the tokenizer or the template cannot be used; the rest is still worth showing.
     text_error: Option<String>,
-    /// Why `cpu`, `cuda` and `wgpu` cannot run the model.
+    /// Why `cpu` cannot run the model.
     native_obstacle: Option<String>,
+    /// Why `cuda` and `wgpu` cannot.
+    gpu_obstacle: Option<String>,
     /// Why `candle` and `metal` cannot.
     candle_obstacle: Option<String>,
 }
@@ -152,7 +154,8 @@ impl Summary {
                 .flatten()
                 .map(|template| template.source().to_owned()),
             text_error,
-            native_obstacle: obstacles.native,
+            native_obstacle: obstacles.cpu,
+            gpu_obstacle: obstacles.gpu,
             candle_obstacle: obstacles.candle,
         }
     }
@@ -185,7 +188,8 @@ impl Summary {
             weight_bytes: weight_types.iter().map(|kind| kind.bytes).sum(),
             weight_types,
             text_error: format.err().map(|error| error.message),
-            native_obstacle: obstacles.native,
+            native_obstacle: obstacles.cpu,
+            gpu_obstacle: obstacles.gpu,
             candle_obstacle: obstacles.candle,
             ..Self::default()
         }
@@ -261,7 +265,8 @@ impl Summary {
             ),
             ("chat template", template.or(Some("none".to_owned()))),
             ("text error", self.text_error.clone()),
-            ("cpu, cuda, wgpu", verdict(&self.native_obstacle)),
+            ("cpu", verdict(&self.native_obstacle)),
+            ("cuda, wgpu", verdict(&self.gpu_obstacle)),
             ("candle, metal", verdict(&self.candle_obstacle)),
         ];
         rows.into_iter()

@@ -106,7 +106,8 @@ impl Model {
 
     pub fn obstacles(&self) -> Obstacles {
         Obstacles {
-            native: model::supports(&self.checkpoint.header).err(),
+            cpu: model::supports(&self.checkpoint.header).err(),
+            gpu: model::gpus_support(&self.checkpoint.header).err(),
             candle: candle::supports(&self.checkpoint.header).err(),
             is_laya: false,
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::backend::Program;
 use crate::error::Result;
 use crate::weights::{
-    Architecture, BlockFormat, Container, DeltaNetSizes, ExpertSizes, FloatType, Format, Header,
-    Mixer, Name, Part, Rotation, Tensors, Weight, WeightError, random,
+    Architecture, BlockFormat, Container, DeltaNetSizes, ExpertSizes, FeedForward, FloatType,
+    Format, Header, Mixer, Name, Part, Rotation, Tensors, Weight, WeightError, random,
 };
 
 /// Which format each matrix gets. One that the format does not fit is F16, and routers are F32.
@@ -41,12 +41,15 @@ pub fn qwen3_0_6b() -> Header {
         kv_heads: 8,
         head_size: 128,
         attention_scale: 128f32.sqrt().recip(),
+        attention_cap: None,
+        logit_cap: None,
         norm_epsilon: 1e-6,
         rotation: Rotation::plain(1e6, 128),
         window_rotation: None,
         tied_embedding: true,
         experts: None,
         delta_net: None,
+        variant: None,
     }
 }
 
@@ -110,9 +113,10 @@ pub fn tiny(architecture: Architecture) -> Header {
     let hybrid = architecture.is_hybrid();
     let first_layer = match architecture {
         _ if hybrid => Mixer::DeltaNet,
-        Architecture::Gemma3 => Mixer::Attention { window: Some(40) },
+        Architecture::Gemma2 | Architecture::Gemma3 => Mixer::Attention { window: Some(40) },
         _ => Mixer::FULL,
     };
+    let cap = (architecture == Architecture::Gemma2).then_some(2.0);
     let experts = ExpertSizes {
         count: 4,
         chosen: 2,
@@ -138,6 +142,8 @@ pub fn tiny(architecture: Architecture) -> Header {
         kv_heads: 2,
         head_size: 64,
         attention_scale: 0.125,
+        attention_cap: cap,
+        logit_cap: cap,
         rotation: Rotation {
             interleaved: architecture == Architecture::Llama,
             ..Rotation::plain(1e4, if hybrid { 16 } else { 64 })
@@ -241,7 +247,8 @@ impl Tensors for RandomTensors<'_> {
         length: usize,
         required: bool,
     ) -> Result<Option<Arc<[f32]>>, WeightError> {
-        Ok(required.then(|| Self::uniform(!self.seed(name), length, 0.0, 0.5)))
+        let ungated = self.header.architecture.family().feed_forward == FeedForward::Ungated;
+        Ok((required || ungated).then(|| Self::uniform(!self.seed(name), length, 0.0, 0.5)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one decoder that every native architecture is a setting of.
+//! The one decoder that every architecture is a setting of.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use crate::backend::program::{
     Program, Rope, SharedExpert,
 };
 use crate::weights::{
-    DeltaNetSizes, ExpertSizes, Family, GateFunction, Header, Mixer, Part, Tensors, Weight,
-    WeightError,
+    ActivationFunction, DeltaNetSizes, ExpertSizes, Family, FeedForward, Header, Mixer, Part,
+    QueryKeyNorms, Tensors, Weight, WeightError,
 };
 
 type Result<T> = std::result::Result<T, WeightError>;
@@ -72,6 +72,8 @@ pub fn build(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<P
         layers,
         head_norm: builder.norm(Part::HeadNorm, header.hidden)?,
         head,
+        head_bias: builder.required_bias(family.head_bias, Part::Head, header.vocabulary)?,
+        logit_cap: header.logit_cap,
     })
 }
 
@@ -91,13 +93,18 @@ impl Builder<'_> {
         if layer + 1 == self.header.layers.len() {
             self.ops.push(Op::Narrow(vec![RESIDUAL, mixed]));
         }
+        if self.family.parallel_residual {
+            // It goes first, while the residual is still the layer's input.
+            self.feed_forward(Part::MixerNorm)?;
+        }
         self.add_to_residual(mixed, output, Part::AfterMixerNorm)?;
         match self.header.experts {
+            _ if self.family.parallel_residual => {}
             // A mixture of experts may keep some layers dense.
             Some(sizes) if self.has(Part::Router) || !self.has(Part::Down) => {
                 self.experts(sizes)?
             }
-            _ => self.feed_forward()?,
+            _ => self.feed_forward(Part::FeedForwardNorm)?,
         }
         Ok(std::mem::take(&mut self.ops))
     }
@@ -112,7 +119,9 @@ impl Builder<'_> {
         let gated = self.family.gated_attention;
         let queries = heads * head_size * if gated { 2 } else { 1 };
         let keys = kv_heads * head_size;
-        let input = if self.family.fused_projections {
+        let fused = self.family.fused_attention
+            || (!self.has(Part::Query) && self.has(Part::QueryKeyValue));
+        let input = if fused {
             self.mixer_input(&[(Part::QueryKeyValue, queries + 2 * keys)])?
         } else {
             self.mixer_input(&[
@@ -122,21 +131,25 @@ impl Builder<'_> {
             ])?
         };
         let output = self.buffer(Role::MixerOutput, heads * head_size);
-        let head_norm = |part| {
-            self.family
-                .head_norms
-                .then(|| self.norm(part, head_size))
-                .transpose()
+        let norms = self.family.query_key_norms;
+        let head_norm = |part, all_heads| {
+            let norm = norms.map(|norms| match norms {
+                QueryKeyNorms::PerHead => self.norm(part, head_size),
+                QueryKeyNorms::AcrossHeads => self.norm(part, all_heads),
+            });
+            norm.transpose()
         };
         let attention = Attention {
             input,
             heads,
             kv_heads,
             head_size,
-            query_norm: head_norm(Part::QueryNorm)?,
-            key_norm: head_norm(Part::KeyNorm)?,
+            query_norm: head_norm(Part::QueryNorm, queries)?,
+            key_norm: head_norm(Part::KeyNorm, keys)?,
+            norms_across_heads: norms == Some(QueryKeyNorms::AcrossHeads),
             rope: Arc::clone(window.and(self.window_rope.as_ref()).unwrap_or(&self.rope)),
             scale: self.header.attention_scale,
+            cap: self.header.attention_cap,
             window,
             gated,
             output,
@@ -180,35 +193,41 @@ impl Builder<'_> {
         Ok(output)
     }
 
-    fn feed_forward(&mut self) -> Result<()> {
+    fn feed_forward(&mut self, norm: Part) -> Result<()> {
         let &Header {
             hidden,
             feed_forward: width,
             ..
         } = self.header;
-        let fused = self.family.fused_projections;
-        let rows = if fused { 2 * width } else { width };
-        let (gate, up) = if fused {
-            let both = self.matrix(Part::Up, rows, hidden)?;
-            (both.rows(0..width)?, both.rows(width..rows)?)
+        let form = self.family.feed_forward;
+        let rows = if form == FeedForward::Fused {
+            2 * width
         } else {
-            let gate = self.matrix(Part::Gate, rows, hidden)?;
-            (gate, self.matrix(Part::Up, rows, hidden)?)
+            width
         };
-        for part in [Part::Gate, Part::Up] {
-            if self.bias(part, rows)?.is_some() {
-                return Err(WeightError::FeedForwardBias { layer: self.layer });
+        let matrix = |part| self.matrix(part, rows, hidden);
+        let (gate, up) = match form {
+            FeedForward::Gated => (Some(matrix(Part::Gate)?), matrix(Part::Up)?),
+            FeedForward::Fused => {
+                let both = matrix(Part::Up)?;
+                (Some(both.rows(0..width)?), both.rows(width..rows)?)
             }
+            FeedForward::Ungated => (None, matrix(Part::Up)?),
+        };
+        let bias = self.bias(Part::Up, rows)?;
+        if gate.is_some() && (bias.is_some() || self.bias(Part::Gate, rows)?.is_some()) {
+            return Err(WeightError::FeedForwardBias { layer: self.layer });
         }
         let output = self.buffer(Role::Activations, width);
         self.ops.push(Op::Glu(Glu {
             input: RESIDUAL,
-            norm: self.norm(Part::FeedForwardNorm, hidden)?,
+            norm: self.input_norm(norm)?,
             gate,
             up,
-            activation: match self.family.gate_function {
-                Some(GateFunction::GeluTanh) => Activation::GeluTanh,
-                _ => Activation::Silu,
+            bias,
+            activation: match self.family.activation {
+                ActivationFunction::Silu => Activation::Silu,
+                ActivationFunction::GeluTanh => Activation::GeluTanh,
             },
             output,
         }));
@@ -271,7 +290,7 @@ impl Builder<'_> {
         let output = self.buffer(Role::MixerInput, biases.len());
         self.ops.push(Op::Linear(Linear {
             input: RESIDUAL,
-            norm: Some(self.norm(Part::MixerNorm, hidden)?),
+            norm: self.input_norm(Part::MixerNorm)?,
             weights,
             bias: biases
                 .iter()
@@ -338,9 +357,23 @@ impl Builder<'_> {
         Ok(bias.filter(|bias| bias.iter().any(|&value| value != 0.0)))
     }
 
+    /// The bias of a part that, in this family, either has one or has none.
+    fn required_bias(&self, has: bool, part: Part, length: usize) -> Result<Option<Arc<[f32]>>> {
+        if !has {
+            return Ok(None);
+        }
+        self.tensors.bias((self.layer, part), length, true)
+    }
+
+    fn input_norm(&self, part: Part) -> Result<Option<Norm>> {
+        let norm = || self.norm(part, self.header.hidden);
+        self.family.input_norms.then(norm).transpose()
+    }
+
     fn norm(&self, part: Part, width: usize) -> Result<Norm> {
         Ok(Norm {
             weight: self.values(part, &[width])?,
+            bias: self.required_bias(self.family.layer_norms, part, width)?,
             epsilon: self.header.norm_epsilon,
         })
     }

@@ -87,7 +87,15 @@ impl Checkpoint {
             container,
             ..
         } = self.header;
-        let spelling = part.spelling(container);
+        let spelling = match architecture
+            .family()
+            .folder_names
+            .iter()
+            .find(|(it, _)| *it == part)
+        {
+            Some((_, own)) if !self.is_gguf() => own,
+            _ => part.spelling(container),
+        };
         // Where one norm stands between the mixer and the feed-forward, it may be named for either.
         let named_for_mixer = if self.is_gguf() {
             architecture.is_hybrid()
@@ -103,9 +111,6 @@ impl Checkpoint {
             Part::Embedding | Part::HeadNorm => format!("{}{spelling}", self.prefix),
             Part::FeedForwardNorm if named_for_mixer => {
                 self.in_layer(layer, Part::AfterMixerNorm.spelling(container))
-            }
-            Part::Up if architecture.family().fused_projections && !self.is_gguf() => {
-                self.in_layer(layer, "mlp.gate_up_proj")
             }
             _ => self.in_layer(layer, spelling),
         }

@@ -27,6 +27,9 @@ pub struct Header {
     pub head_size: usize,
     /// Multiplies each query-key product.
     pub attention_scale: f32,
+    /// Soft caps: a scaled product, or a logit, becomes `cap * tanh(x / cap)`.
+    pub attention_cap: Option<f32>,
+    pub logit_cap: Option<f32>,
     pub norm_epsilon: f32,
     pub rotation: Rotation,
     /// Replaces `rotation` in the layers that have a window.
@@ -35,6 +38,8 @@ pub struct Header {
     pub tied_embedding: bool,
     pub experts: Option<ExpertSizes>,
     pub delta_net: Option<DeltaNetSizes>,
+    /// A setting, in words, that departs from the family and that only candle's model follows.
+    pub variant: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -225,6 +230,9 @@ impl Header {
             self.heads,
         )?;
         positive("the attention scale", self.attention_scale)?;
+        for cap in self.attention_cap.into_iter().chain(self.logit_cap) {
+            positive("a soft cap", cap)?;
+        }
         positive("the norm's epsilon", self.norm_epsilon)?;
         for rotation in [&self.rotation].into_iter().chain(&self.window_rotation) {
             rotation.check(self.head_size)?;

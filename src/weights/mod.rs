@@ -18,7 +18,7 @@ mod settings;
 mod unpack;
 mod weight;
 
-pub use architecture::{Architecture, Family, GateFunction};
+pub use architecture::{ActivationFunction, Architecture, Family, FeedForward, QueryKeyNorms};
 pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES};
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};

@@ -50,21 +50,32 @@ class Family:
             "rope.freq_base": 1e6,
         } | self.settings
 
-    def attention(self, gated: bool = False) -> Shapes:
+    def projections(self, gated: bool = False) -> Shapes:
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
         return {
             "attn_q": (queries * (1 + gated), self.hidden),
             "attn_k": (keys, self.hidden),
             "attn_v": (keys, self.hidden),
             "attn_output": (self.hidden, queries),
-        } | dict.fromkeys(["attn_q_norm", "attn_k_norm"], (self.head_size,))
+        }
+
+    def attention(self, gated: bool = False) -> Shapes:
+        norms: Shapes = dict.fromkeys(["attn_q_norm", "attn_k_norm"], (self.head_size,))
+        return self.projections(gated) | norms
 
     def feed_forward(self) -> Shapes:
         widening = dict.fromkeys(["ffn_gate", "ffn_up"], (self.inner, self.hidden))
         return {"ffn_down": (self.hidden, self.inner), **widening}
 
+    def ungated(self) -> Shapes:
+        return {"ffn_up": (self.inner, self.hidden), "ffn_down": (self.hidden, self.inner)}
+
     def norms(self, *names: str) -> Shapes:
         return {f"{name}_norm": (self.hidden,) for name in ("attn", *names)}
+
+
+def biased(shapes: Shapes) -> Shapes:
+    return shapes | {f"{name}.bias": shape[:1] for name, shape in shapes.items()}
 
 
 QWEN3_4B = Family("qwen3", 1024, 2560, 9728, 32, 8, 128)
@@ -121,6 +132,29 @@ def families() -> Iterator[tuple[str, Family, list[Shapes]]]:
     }
     yield "phi3-mini", phi, [fused | phi.norms("ffn")] * 6
 
+    caps = {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
+    gemma = Family("gemma2", 256_000, 2304, 9216, 8, 4, 256, caps)
+    norms = gemma.norms("ffn", "post_attention", "post_ffw")
+    yield "gemma2-2b", gemma, [gemma.projections() | gemma.feed_forward() | norms] * 6
+
+    glm = Family("glm4", 151_552, 4096, 13_696, 32, 2, 128, {"rope.dimension_count": 64})
+    fused = {"ffn_up": (2 * 13_696, 4096), "ffn_down": (4096, 13_696)}
+    norms = glm.norms("ffn", "post_attention", "post_ffw")
+    yield "glm4-9b", glm, [glm.projections() | fused | norms] * 4
+
+    olmo = Family("olmo2", 100_352, 2048, 8192, 16, 16, 128)
+    names = ["attn_q_norm", "attn_k_norm", "post_attention_norm", "post_ffw_norm"]
+    norms = dict.fromkeys(names, (2048,))
+    yield "olmo2-1b", olmo, [olmo.projections() | olmo.feed_forward() | norms] * 8
+
+    epsilon = {"attention.layer_norm_epsilon": 1e-5}
+    phi = Family("phi2", 51_200, 2560, 10_240, 32, 32, 80, epsilon | {"rope.dimension_count": 32})
+    yield "phi2", phi, [biased(phi.projections() | phi.ungated() | phi.norms())] * 6
+
+    coder = Family("starcoder2", 49_152, 3072, 12_288, 24, 2, 128, epsilon)
+    layer = biased(coder.projections() | coder.ungated() | coder.norms("ffn"))
+    yield "starcoder2-3b", coder, [layer] * 6
+
 
 def noise(shape: tuple[int, ...], spread: float = 0.02) -> np.ndarray:
     return RANDOM.standard_normal(shape, np.float32) * spread
@@ -147,20 +181,28 @@ def write_gguf(path: Path, family: Family, layers: list[Shapes], kind: Type) -> 
         "token_embd": (family.vocabulary, family.hidden),
         "output_norm": (family.hidden,),
     }
-    if family.architecture == "phi3":
+    if family.architecture in ("phi3", "glm4", "olmo2", "phi2"):
         shapes["output"] = shapes["token_embd"]
+    if family.architecture in ("phi2", "starcoder2"):
+        shapes["output_norm.bias"] = (family.hidden,)
+    if family.architecture == "phi2":
+        shapes["output.bias"] = (family.vocabulary,)
     for index, layer in enumerate(layers):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     for name, shape in shapes.items():
         name += "" if name.endswith(("ssm_a", ".bias")) else ".weight"
-        if "norm" in name:
+        if name.endswith(".bias") and "ssm" not in name:
+            writer.add_tensor(name, noise(shape))
+        elif "norm" in name:
             writer.add_tensor(name, 1 + noise(shape))
         elif len(shape) == 1:
             writer.add_tensor(name, -abs(noise(shape, 1)))
         elif "conv" in name or "gate_inp" in name:
             writer.add_tensor(name, noise(shape, 0.5))
         else:
-            writer.add_tensor(name, matrix(shape, kind), raw_dtype=kind)
+            # As llama.cpp's quantizer does where a row is no whole number of blocks.
+            fitting = Type.Q5_0 if shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] else kind
+            writer.add_tensor(name, matrix(shape, fitting), raw_dtype=fitting)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -2,7 +2,7 @@
 
 use tenon::backend::{Backend, Span, Step};
 use tenon::error::ErrorKind;
-use tenon::model::{self, candle, random};
+use tenon::model::{candle, random};
 use tenon::weights::{Architecture, BlockFormat, Checkpoint, Container, Header, Mixer, Quantizer};
 
 use crate::fixtures;
@@ -29,21 +29,18 @@ fn step(tokens: Vec<u32>, start: usize) -> Step {
 
 #[test]
 fn native_architectures_match_transformers() {
-    for name in fixtures::native().filter(|name| !name.starts_with("qwen35")) {
+    for name in fixtures::for_gpus().filter(|name| !name.starts_with("qwen35")) {
         fixtures::assert_matches_reference(&name, &mut *load(&fixtures::open(&name), 128), 1e-2);
     }
 }
 
 #[test]
-fn families_that_only_candle_has_match_transformers() {
-    for name in ["gemma2", "glm4", "olmo2", "phi2", "starcoder2"] {
+fn stock_models_match_transformers_within_their_window() {
+    for name in ["gemma2", "olmo2", "phi2", "starcoder2"] {
         let checkpoint = fixtures::open(name);
-        assert!(
-            model::supports(&checkpoint.header)
-                .unwrap_err()
-                .contains(name)
-        );
-        fixtures::assert_matches_reference(name, &mut *load(&checkpoint, 128), 1e-2);
+        let reference = fixtures::Reference::of(&fixtures::path(name))
+            .cut_to(candle::max_context(&checkpoint.header));
+        reference.assert_matched(name, &mut *load(&checkpoint, 128), 1e-2);
     }
 }
 

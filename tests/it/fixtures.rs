@@ -11,8 +11,8 @@ use tenon::error::Result;
 use tenon::weights::Checkpoint;
 use tenon::{model, source};
 
-/// The models of the native architectures; each is a folder and a GGUF.
-const NATIVE: [&str; 11] = [
+/// The models that every native path runs; each is a folder and a GGUF.
+const EVERYWHERE: [&str; 12] = [
     "llama",
     "llama3",
     "mistral",
@@ -24,12 +24,32 @@ const NATIVE: [&str; 11] = [
     "qwen35-moe",
     "gemma3",
     "phi3",
+    "glm4",
+];
+/// Those that need more than the GPU kernels have.
+const CPU_ONLY: [&str; 6] = [
+    "gemma2",
+    "olmo2",
+    "phi2",
+    "phi2-head80",
+    "starcoder2",
+    "starcoder2-untied",
 ];
 
+fn in_both_containers(name: &str) -> [String; 2] {
+    [name.to_owned(), format!("{name}.gguf")]
+}
+
+pub fn for_gpus() -> impl Iterator<Item = String> {
+    EVERYWHERE.into_iter().flat_map(in_both_containers)
+}
+
+pub fn cpu_only() -> impl Iterator<Item = String> {
+    CPU_ONLY.into_iter().flat_map(in_both_containers)
+}
+
 pub fn native() -> impl Iterator<Item = String> {
-    NATIVE
-        .into_iter()
-        .flat_map(|name| [name.to_owned(), format!("{name}.gguf")])
+    for_gpus().chain(cpu_only())
 }
 
 /// Relative to the repository's root, where cargo runs tests, so a copied test binary works too.
@@ -189,6 +209,15 @@ impl Reference {
         }
     }
 
+    /// Without the tokens past `length`.
+    pub fn cut_to(mut self, length: usize) -> Self {
+        let vocabulary = self.logits.len() / self.positions.len();
+        self.tokens.truncate(length);
+        self.positions.retain(|&position| position < length);
+        self.logits.truncate(self.positions.len() * vocabulary);
+        self
+    }
+
     /// The largest difference of any logit, NaN if there is one.
     pub fn error(&self, backend: &mut dyn Backend, chunk: usize) -> f32 {
         let found = logits(backend, &self.tokens, &self.positions, chunk).concat();
@@ -199,15 +228,18 @@ impl Reference {
             .map(|(found, expected)| (found - expected).abs());
         errors.max_by(f32::total_cmp).unwrap()
     }
+
+    /// Holds a back end to these logits: in one step, in uneven steps, and token by token.
+    pub fn assert_matched(&self, name: &str, backend: &mut dyn Backend, tolerance: f32) {
+        let errors = [self.tokens.len(), 13, 1].map(|chunk| self.error(backend, chunk));
+        eprintln!("{name}: logits differ by {errors:?}");
+        assert!(
+            errors.iter().all(|&error| error < tolerance),
+            "{name}: logits differ by {errors:?}"
+        );
+    }
 }
 
-/// Holds a back end to transformers' logits: in one step, in uneven steps, and token by token.
 pub fn assert_matches_reference(name: &str, backend: &mut dyn Backend, tolerance: f32) {
-    let reference = Reference::of(&path(name));
-    let errors = [reference.tokens.len(), 13, 1].map(|chunk| reference.error(backend, chunk));
-    eprintln!("{name}: logits differ by {errors:?}");
-    assert!(
-        errors.iter().all(|&error| error < tolerance),
-        "{name}: logits differ by {errors:?}"
-    );
+    Reference::of(&path(name)).assert_matched(name, backend, tolerance);
 }

@@ -48,6 +48,9 @@ fn both_containers_describe_the_same_model() {
 #[test]
 fn the_table_says_which_paths_run_the_model() {
     let table = inspect("llama-awq", &[]);
-    assert!(table.contains("cpu, cuda, wgpu yes"), "{table}");
+    assert!(table.contains("cuda, wgpu      yes"), "{table}");
     assert!(table.contains("no: candle does not read AWQ"), "{table}");
+    let table = inspect("gemma2.gguf", &[]);
+    assert!(table.contains("cpu             yes"), "{table}");
+    assert!(table.contains("gemma2 needs: soft-capping"), "{table}");
 }

@@ -257,6 +257,31 @@ fn unsupported_variants_are_refused_by_name() {
 }
 
 #[test]
+fn a_variant_that_only_candle_has_goes_to_candle() {
+    for (name, changes, cause) in [
+        ("gemma2", json!({"hidden_activation": "gelu"}), "gelu"),
+        ("phi2", json!({"hidden_act": "relu"}), "relu"),
+        ("starcoder2", json!({"hidden_act": "silu"}), "silu"),
+    ] {
+        let copy = Copy::of(name).configure(changes);
+        let run = ["run", copy.model.to_str().unwrap(), "a", "--raw", "-n", "2"];
+        let with = |flags: &[&str]| crate::command::tenon(&[&run[..], flags].concat());
+        with(&["--no-gpu"]).exits(0);
+        with(&["--backend", "cpu"])
+            .exits(12)
+            .says(cause)
+            .says("--backend candle");
+    }
+    let normed = Copy::of("phi2").configure(json!({"qk_layernorm": true}));
+    assert!(
+        load(&normed.model)
+            .unwrap_err()
+            .message
+            .contains("qk_layernorm")
+    );
+}
+
+#[test]
 fn a_settings_file_past_the_limit_is_refused_unread() {
     for name in ["config.json", "model.safetensors.index.json"] {
         let copy = Copy::of("qwen2");

@@ -23,9 +23,18 @@ fn adapter() -> Option<(Arc<Device>, String)> {
 #[test]
 fn every_tiny_model_gives_its_reference_logits() {
     let Some((device, _)) = adapter() else { return };
-    for name in fixtures::native().chain(packed::FIXTURES.map(String::from)) {
+    for name in fixtures::for_gpus().chain(packed::FIXTURES.map(String::from)) {
         let mut wgpu = Wgpu::on(device.clone(), &fixtures::program(&name)).unwrap();
         fixtures::assert_matches_reference(&name, &mut wgpu, 1e-2);
+    }
+}
+
+#[test]
+fn a_program_that_the_kernels_would_run_wrongly_does_not_load() {
+    let Some((device, _)) = adapter() else { return };
+    for name in fixtures::cpu_only() {
+        let error = Wgpu::on(device.clone(), &fixtures::program(&name)).err();
+        assert!(error.unwrap().message.contains("kernels lack"), "{name}");
     }
 }
 

@@ -288,6 +288,9 @@ impl Group<'_> {
             }
             let pages = columns.start / PAGE_TOKENS * PAGE_TOKENS
                 ..columns.end.next_multiple_of(PAGE_TOKENS);
+            if let Some(cap) = self.heads.op.cap {
+                self.kernels.soft_cap(cap, &mut scores[pages.clone()]);
+            }
             scores[pages.start..columns.start].fill(f32::NEG_INFINITY);
             scores[columns.end..pages.end].fill(f32::NEG_INFINITY);
             (partial[HIGHEST], partial[WEIGHT]) = self.kernels.exponentiate(&mut scores[pages]);

@@ -1,20 +1,58 @@
 //! The output head: hidden rows to logits and tokens.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::Machine;
 use super::disjoint::grown;
-use super::linear::project_one;
+use super::linear::{Target, project};
 use super::matrix::Matrix;
-use super::packed::Input;
-use crate::backend::{Allowed, Draw, Pick, Want, sampler};
+use super::packed::{Demand, Input};
+use crate::backend::{Allowed, Draw, Pick, Program, Want, sampler};
 use crate::error::{ErrorKind, Result};
 
 /// Logits held at once, which bounds memory when a step reads many positions.
 const MOST_LOGITS: usize = 6 << 20;
 
-pub struct Head {
+/// The head's weights for all tokens, or for some.
+struct Projection {
     matrix: Matrix,
+    bias: Option<Arc<[f32]>>,
+    cap: Option<f32>,
+}
+
+impl Projection {
+    fn select(&self, ids: &[u32]) -> Self {
+        let select = |bias: &[f32]| ids.iter().map(|&id| bias[id as usize]).collect();
+        Self {
+            matrix: self.matrix.select(ids),
+            bias: self.bias.as_deref().map(select),
+            cap: self.cap,
+        }
+    }
+
+    fn run(&self, machine: &mut Machine, input: Input, rows: &[usize], logits: &mut [f32]) {
+        let matrix = &self.matrix;
+        let target = Target {
+            bias: self.bias.as_deref(),
+            ..Target::plain(0, matrix)
+        };
+        project(
+            machine,
+            input,
+            &[Demand { matrix, rows }],
+            None,
+            &[target],
+            logits,
+        );
+        if let Some(cap) = self.cap {
+            let kernels = machine.kernels.clone();
+            machine.for_rows(logits, matrix.rows, |_, row| kernels.soft_cap(cap, row));
+        }
+    }
+}
+
+pub struct Head {
+    projection: Projection,
     logits: Vec<f32>,
     /// The logits of the few tokens that some reads allow.
     selected: Vec<f32>,
@@ -31,9 +69,13 @@ fn few_tokens(want: &Want) -> Option<&[u32]> {
 }
 
 impl Head {
-    pub fn new(matrix: Matrix) -> Self {
+    pub fn new(program: &Program) -> Self {
         Self {
-            matrix,
+            projection: Projection {
+                matrix: Matrix::new(&program.head),
+                bias: program.head_bias.clone(),
+                cap: program.logit_cap,
+            },
             logits: Vec::new(),
             selected: Vec::new(),
         }
@@ -46,14 +88,14 @@ impl Head {
         input: Input,
         wants: &[Want],
     ) -> Result<Vec<Pick>> {
-        let vocabulary = self.matrix.rows;
+        let vocabulary = self.projection.matrix.rows;
         let picks: Vec<_> = wants.iter().map(|_| OnceLock::new()).collect();
         let (few, all): (Vec<_>, Vec<_>) =
             (0..wants.len()).partition(|&row| few_tokens(&wants[row]).is_some());
         let at_once = MOST_LOGITS.div_ceil(vocabulary);
         for rows in all.chunks(at_once) {
             let logits = grown(&mut self.logits, rows.len() * vocabulary);
-            project_one(machine, input, &self.matrix, rows, logits);
+            self.projection.run(machine, input, rows, logits);
             let logits = &*logits;
             machine.pool.run(rows.len(), |index| {
                 let logits = &logits[index * vocabulary..][..vocabulary];
@@ -76,7 +118,9 @@ impl Head {
                 ));
             }
             let selected = grown(&mut self.selected, rows.len() * ids.len());
-            project_one(machine, input, &self.matrix.select(&ids), rows, selected);
+            self.projection
+                .select(&ids)
+                .run(machine, input, rows, selected);
             // The sampler reads only the allowed tokens, so one row of logits serves all in turn.
             let logits = grown(&mut self.logits, vocabulary);
             for (&row, selected) in rows.iter().zip(selected.chunks(ids.len())) {

@@ -1,10 +1,11 @@
-//! Queries and keys on their way into attention: the per-head norm, the rotation, and the cache.
+//! Queries and keys on their way into attention: their norms, the rotation, and the cache.
 
 use std::sync::Arc;
 
 use half::f16;
 
 use super::cache::LayerCache;
+use super::disjoint::grown;
 use super::isa::prefetch_all;
 use super::kernels::Kernels;
 use super::{Machine, Place};
@@ -44,6 +45,36 @@ impl Angles {
     }
 }
 
+/// The rows as `Heads` reads them: past any norms that span the heads.
+pub fn normed_across<'a>(
+    machine: &mut Machine,
+    op: &Attention,
+    rows: &'a [f32],
+    room: &'a mut Vec<f32>,
+) -> &'a [f32] {
+    if !op.norms_across_heads {
+        return rows;
+    }
+    let (queries, keys) = (op.heads * op.head_size, op.kv_heads * op.head_size);
+    let width = queries + 2 * keys;
+    let parts = [
+        (&op.query_norm, 0..queries),
+        (&op.key_norm, queries..queries + keys),
+        (&None, queries + keys..width),
+    ];
+    let (normed, kernels) = (grown(room, rows.len()), machine.kernels.clone());
+    machine.for_rows(normed, width, |row, normed| {
+        for (norm, columns) in parts.clone() {
+            let (from, to) = (&rows[row * width..][columns.clone()], &mut normed[columns]);
+            match norm {
+                Some(norm) => kernels.normalize(norm, from, to),
+                None => to.copy_from_slice(from),
+            }
+        }
+    });
+    normed
+}
+
 /// One layer's projections for a step.
 #[derive(Clone, Copy)]
 pub struct Heads<'a> {
@@ -72,7 +103,7 @@ impl Heads<'_> {
         norm: Option<&Norm>,
         to: &mut [f32],
     ) {
-        match norm {
+        match norm.filter(|_| !self.op.norms_across_heads) {
             Some(norm) => kernels.normalize(norm, self.part(row, part), to),
             None => to.copy_from_slice(self.part(row, part)),
         }

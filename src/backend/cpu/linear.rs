@@ -1,4 +1,4 @@
-//! Projections and gated feed-forward layers.
+//! Projections.
 
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ impl Target<'_> {
 
     /// # Safety
     /// Nothing else may use these columns of the target meanwhile.
-    unsafe fn write(
+    pub unsafe fn write(
         &self,
         kernels: &dyn Kernels,
         output: Disjoint<f32>,
@@ -66,7 +66,7 @@ pub fn add(total: &mut [f32], part: &[f32]) {
         .for_each(|(total, part)| *total += part);
 }
 
-fn factors<'a>(demands: &[Demand<'a>], inputs: Vec<Packed<'a>>) -> Vec<Factor<'a>> {
+pub fn factors<'a>(demands: &[Demand<'a>], inputs: Vec<Packed<'a>>) -> Vec<Factor<'a>> {
     let factor = |(demand, input): (&Demand<'a>, _)| Factor {
         matrix: demand.matrix,
         input,
@@ -122,32 +122,6 @@ pub fn project_one(
         &[Target::plain(0, matrix)],
         output,
     );
-}
-
-/// Runs gate and up over these rows, and packs the result as `down`'s input while it is still in
-/// the cache. `down` must take its columns in their own order.
-pub fn gate_for<'a>(
-    machine: &mut Machine,
-    input: Input,
-    [gate, up, down]: [&'a Matrix; 3],
-    activation: Activation,
-    rows: &[usize],
-    room: &'a mut Vec<f32>,
-) -> Factor<'a> {
-    let mut arena = std::mem::take(&mut machine.arena);
-    let demands = [gate, up].map(|matrix| Demand { matrix, rows });
-    let factors = factors(&demands, pack(machine, &mut arena, input, &demands));
-    let hidden = Packed::reserve(&*machine.kernels, room, &[Demand { matrix: down, rows }])[0];
-    let kernels = machine.kernels.clone();
-    multiply(machine, &factors, Some(activation), |_, unit, sums| {
-        // SAFETY: each unit is finished once, and is one block of `down`'s input.
-        unsafe { hidden.put_block(&*kernels, unit, sums) };
-    });
-    machine.arena = arena;
-    Factor {
-        matrix: down,
-        input: hidden,
-    }
 }
 
 /// Multiplies an input that is packed already.

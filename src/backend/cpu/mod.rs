@@ -8,6 +8,7 @@ mod ceilings;
 mod delta_net;
 mod disjoint;
 pub mod encoder;
+mod expansion;
 mod experts;
 mod head;
 mod heads;
@@ -31,7 +32,6 @@ pub use self::ceilings::Ceilings;
 use self::head::Head;
 pub use self::log_sum_exp::log_sum_exp;
 use self::machine::Machine;
-use self::matrix::Matrix;
 use self::packed::Input;
 use self::pool::Pool;
 pub use self::pool::usable_threads;
@@ -95,7 +95,7 @@ impl Cpu {
             max_step_tokens: 256,
         };
         Ok(Self {
-            head: Head::new(Matrix::new(&program.head)),
+            head: Head::new(&program),
             program,
             layers,
             machine,

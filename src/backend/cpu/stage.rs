@@ -5,8 +5,9 @@ use half::f16;
 use super::cache::{self, LayerCache};
 use super::delta_net::{self, Recurrence};
 use super::disjoint::grown;
+use super::expansion::Expansion;
 use super::experts::{self, Mixture};
-use super::heads::{Angles, Heads};
+use super::heads::{self, Angles, Heads};
 use super::linear::{self, Target};
 use super::matrix::Matrix;
 use super::packed::{Demand, Input};
@@ -18,10 +19,11 @@ use crate::backend::program::{
 };
 
 pub enum Stage {
-    Linear(Linear, Vec<Matrix>),
-    Glu(Glu, [Matrix; 2]),
+    /// With its name in a profile.
+    Linear(Linear, Vec<Matrix>, &'static str),
+    Glu(Expansion),
     /// A `Glu` and the `Linear` that alone reads its output, which is then never stored as floats.
-    FeedForward(Glu, Linear, Box<[Matrix; 3]>),
+    FeedForward(Expansion, Linear, Box<Matrix>),
     AddNormed(AddNormed),
     Attention {
         op: Attention,
@@ -47,15 +49,23 @@ pub fn prepare(layer: &[Op], footprint: &mut Footprint) -> Vec<Stage> {
     let mut ops = layer.iter().peekable();
     while let Some(op) = ops.next() {
         stages.push(match (op, ops.peek()) {
-            (Op::Linear(op), _) => {
-                Stage::Linear(op.clone(), op.weights.iter().map(Matrix::new).collect())
+            (Op::Linear(op), next) => {
+                let name = match next {
+                    Some(Op::Attention(_) | Op::DeltaNet(_)) => "input projection",
+                    _ => "output projection",
+                };
+                Stage::Linear(
+                    op.clone(),
+                    op.weights.iter().map(Matrix::new).collect(),
+                    name,
+                )
             }
             (Op::Glu(glu), Some(Op::Linear(down))) if takes_packed(glu, down) => {
                 ops.next();
-                let matrices = [&glu.gate, &glu.up, &down.weights[0]].map(Matrix::new);
-                Stage::FeedForward(glu.clone(), down.clone(), Box::new(matrices))
+                let matrix = Box::new(Matrix::new(&down.weights[0]));
+                Stage::FeedForward(Expansion::new(glu), down.clone(), matrix)
             }
-            (Op::Glu(op), _) => Stage::Glu(op.clone(), [&op.gate, &op.up].map(Matrix::new)),
+            (Op::Glu(op), _) => Stage::Glu(Expansion::new(op)),
             (Op::AddNormed(op), _) => Stage::AddNormed(op.clone()),
             (Op::Attention(op), next) => {
                 let offset = footprint.page;
@@ -111,8 +121,8 @@ pub struct Pass<'a> {
 impl Stage {
     fn output(&self) -> Option<Buffer> {
         match self {
-            Self::Linear(op, _) | Self::FeedForward(_, op, _) => Some(op.output),
-            Self::Glu(op, _) => Some(op.output),
+            Self::Linear(op, ..) | Self::FeedForward(_, op, _) => Some(op.output),
+            Self::Glu(expansion) => Some(expansion.op.output),
             Self::AddNormed(op) => Some(op.output),
             Self::Attention { op, .. } => Some(op.output),
             Self::DeltaNet(op, _) => Some(op.output),
@@ -133,7 +143,7 @@ impl Stage {
         let output = grown(&mut taken, rows.len() * width);
         let buffer = |buffer: Buffer| &space.buffers[buffer][..rows.len() * space.widths[buffer]];
         let name = match self {
-            Self::Linear(op, matrices) => {
+            Self::Linear(op, matrices, name) => {
                 let input = Input {
                     values: buffer(op.input),
                     norm: op.norm.as_ref(),
@@ -150,54 +160,23 @@ impl Stage {
                     &targets(op, matrices, width),
                     output,
                 );
-                if op.norm.is_some() {
-                    "input projection"
-                } else {
-                    "output projection"
-                }
+                *name
             }
-            Self::Glu(op, matrices) => {
-                let input = Input {
-                    values: buffer(op.input),
-                    norm: Some(&op.norm),
-                };
-                let demands = matrices.each_ref().map(|matrix| Demand { matrix, rows });
-                linear::project(
-                    machine,
-                    input,
-                    &demands,
-                    Some(op.activation),
-                    &[Target::plain(0, &matrices[0])],
-                    output,
-                );
-                "gate and up"
+            Self::Glu(expansion) => {
+                expansion.store(machine, buffer(expansion.op.input), rows, output);
+                expansion.name()
             }
-            Self::FeedForward(glu, down, matrices) => {
-                // `down` may add to the buffer that `glu` reads.
-                let values = if glu.input == written {
+            Self::FeedForward(expansion, down, matrix) => {
+                // `down` may add to the buffer that the expansion reads.
+                let values = if expansion.op.input == written {
                     &*output
                 } else {
-                    buffer(glu.input)
+                    buffer(expansion.op.input)
                 };
-                let input = Input {
-                    values,
-                    norm: Some(&glu.norm),
-                };
-                let hidden = linear::gate_for(
-                    machine,
-                    input,
-                    matrices.each_ref(),
-                    glu.activation,
-                    rows,
-                    &mut space.spare,
-                );
-                machine.meter.lap(Some(layer), "gate and up");
-                linear::project_packed(
-                    machine,
-                    hidden,
-                    targets(down, &matrices[2..], width)[0],
-                    output,
-                );
+                let hidden = expansion.pack_for(machine, values, rows, matrix, &mut space.spare);
+                machine.meter.lap(Some(layer), expansion.name());
+                let target = targets(down, std::slice::from_ref(matrix), width)[0];
+                linear::project_packed(machine, hidden, target, output);
                 "down"
             }
             Self::AddNormed(op) => {
@@ -223,7 +202,7 @@ impl Stage {
                 });
                 let heads = Heads {
                     op,
-                    input: buffer(op.input),
+                    input: heads::normed_across(machine, op, buffer(op.input), &mut space.spare),
                     places: &pass.places,
                     angles: &pass.angles[index],
                 };

@@ -175,6 +175,27 @@ fn activations_match_their_formulas() {
 }
 
 #[test]
+fn soft_caps_match_their_formula_wherever_a_value_stands() {
+    let values = [
+        noise(480, 60.0),
+        noise(37, 1e4),
+        vec![f32::INFINITY, f32::MIN],
+    ]
+    .concat();
+    for kernels in available() {
+        let mut capped = values.clone();
+        kernels.soft_cap(30.0, &mut capped);
+        for (&value, found) in values.iter().zip(capped) {
+            let expected = 30.0 * (f64::from(value) / 30.0).tanh();
+            assert!((f64::from(found) - expected).abs() < 30.0 * 2e-7, "{value}");
+            let mut alone = [value, f32::NAN];
+            kernels.soft_cap(30.0, &mut alone);
+            assert!(alone[0] == found && alone[1].is_nan(), "{value}");
+        }
+    }
+}
+
+#[test]
 fn masked_scores_weigh_exactly_nothing() {
     for kernels in available() {
         let mut scores = noise(32, 5.0);

@@ -115,7 +115,12 @@ fn bytes_read(program: &Program) -> usize {
         |expert: &Expert| expert.gate.byte_size() + expert.up.byte_size() + expert.down.byte_size();
     let bytes = |op: &Op| match op {
         Op::Linear(op) => op.weights.iter().map(|weight| weight.byte_size()).sum(),
-        Op::Glu(op) => op.gate.byte_size() + op.up.byte_size(),
+        Op::Glu(op) => op
+            .gate
+            .iter()
+            .chain([&op.up])
+            .map(|weight| weight.byte_size())
+            .sum(),
         Op::Experts(op) => op.router.byte_size() + op.chosen * expert(&op.experts[0]),
         _ => 0,
     };

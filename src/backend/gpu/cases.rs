@@ -66,6 +66,7 @@ impl Maker {
     fn norm(&self, length: usize) -> Norm {
         Norm {
             weight: self.values(length, 1.0, 0.3),
+            bias: None,
             epsilon: 1e-6,
         }
     }
@@ -97,6 +98,8 @@ impl Maker {
             layers: vec![ops],
             head_norm: self.norm(widths[0]),
             head: self.weight(F16, [VOCABULARY, widths[0]]),
+            head_bias: None,
+            logit_cap: None,
         }
     }
 
@@ -109,12 +112,14 @@ impl Maker {
     ) -> Program {
         let glu = Glu {
             input: 0,
-            norm: Norm {
+            norm: Some(Norm {
                 weight: self.values(width, gain, 0.3 * gain),
+                bias: None,
                 epsilon: 1e-6,
-            },
-            gate: self.weight(gate, [hidden, width]),
+            }),
+            gate: Some(self.weight(gate, [hidden, width])),
             up: self.weight(up, [hidden, width]),
+            bias: None,
             activation,
             output: 1,
         };
@@ -269,12 +274,14 @@ pub fn attention() -> Vec<Case> {
                 head_size,
                 query_norm: normed.then(|| make.norm(head_size)),
                 key_norm: normed.then(|| make.norm(head_size)),
+                norms_across_heads: false,
                 rope: Arc::new(Rope {
                     frequencies,
                     interleaved,
                     magnitude: 1.1,
                 }),
                 scale: (head_size as f32).sqrt().recip(),
+                cap: None,
                 window,
                 gated,
                 output: 2,

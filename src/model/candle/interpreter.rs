@@ -105,9 +105,12 @@ fn operation(op: Op, device: &Device) -> Result<Operation> {
             })
         }
         Op::Glu(op) => {
+            let (Some(weights), Some(gate)) = (&op.norm, &op.gate) else {
+                bail!("a feed-forward without a norm or a gate is not supported");
+            };
             let (norm, gate, up) = (
-                norm(&op.norm, device)?,
-                matrix(&op.gate, device)?,
+                norm(weights, device)?,
+                matrix(gate, device)?,
                 matrix(&op.up, device)?,
             );
             let activation = match op.activation {

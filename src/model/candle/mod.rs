@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use candle_core::{DType, Tensor};
 
-use super::transformer;
+use super::{cpu_only_features, transformer};
 use crate::backend::{
     Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Span, StateId, Step, Traits, Want, sampler,
 };
@@ -48,15 +48,20 @@ pub fn supports(header: &Header) -> Result<(), String> {
     }
     match header.architecture {
         hybrid if hybrid.is_hybrid() => Err(format!("candle lacks the {hybrid} architecture")),
-        native if native.family().native => Ok(()),
+        _ if interprets(header) => Ok(()),
         _ => stock::loader(header, max_context(header)).map(drop),
     }
 }
 
-/// The most positions that these paths can give a sequence: the models that only
-/// candle-transformers has are right only while a sequence fits their sliding window.
+/// Whether our own program can stand in for candle-transformers' model.
+fn interprets(header: &Header) -> bool {
+    header.variant.is_none() && cpu_only_features(header).is_empty()
+}
+
+/// The most positions that these paths can give a sequence: candle-transformers' models are right
+/// only while a sequence fits their sliding window.
 pub fn max_context(header: &Header) -> usize {
-    let window = shortest_window(header).filter(|_| !header.architecture.family().native);
+    let window = shortest_window(header).filter(|_| !interprets(header));
     header.context_length.min(window.unwrap_or(usize::MAX))
 }
 
@@ -133,7 +138,7 @@ fn decoder(
 ) -> Result<Box<dyn Decoder>> {
     let header = &checkpoint.header;
     // Building the program also checks every tensor, which candle's loaders do not.
-    let program = (header.architecture.family().native)
+    let program = interprets(header)
         .then(|| transformer::build(header, checkpoint, context))
         .transpose()?;
     let loaded = match (stock::loader(header, context), program) {

@@ -108,7 +108,8 @@ pub fn loader(header: &Header, context: usize) -> std::result::Result<Loader, St
     }
 }
 
-/// For the native architectures: candle reads one GGUF file, and only Qwen2's biases.
+/// Among the models that our program can stand in for: candle reads one GGUF file, and only Qwen2's
+/// and GLM-4's biases.
 pub fn reads_every_tensor(checkpoint: &Checkpoint) -> bool {
     let split = checkpoint
         .gguf_metadata()
@@ -117,7 +118,12 @@ pub fn reads_every_tensor(checkpoint: &Checkpoint) -> bool {
         .catalog
         .iter()
         .any(|(name, _)| name.ends_with(".bias"));
-    !split && (!biased || checkpoint.header.architecture == Architecture::Qwen2)
+    !split
+        && (!biased
+            || matches!(
+                checkpoint.header.architecture,
+                Architecture::Qwen2 | Architecture::Glm4
+            ))
 }
 
 pub fn load(loader: Loader, checkpoint: &Checkpoint, context: usize, device: &Device) -> Loaded {
@@ -179,7 +185,9 @@ impl Settings {
         config.extend(
             [
                 ("attention_bias", json!(attention_bias)),
+                ("attn_logit_softcapping", json!(header.attention_cap)),
                 ("eos_token_id", json!(null)),
+                ("final_logit_softcapping", json!(header.logit_cap)),
                 ("head_dim", json!(header.head_size)),
                 // candle's Llama takes its cache to be full when the heads outnumber this.
                 (

@@ -4,9 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Block, Laya};
-use crate::backend::cpu::encoder::{
-    Attention, Expansion, FeedForward, LayerNorm, Linear, MAX_HEAD_SIZE,
-};
+use crate::backend::cpu::encoder::{Attention, Expansion, FeedForward, Linear, MAX_HEAD_SIZE};
 use crate::backend::program::{Norm, Rope};
 use crate::error::{ErrorKind, Result};
 use crate::model::rope;
@@ -39,8 +37,8 @@ impl Laya {
             embedding,
             embedding_norm: reader.encoder_norm("encoder.embeddings.norm")?,
             encoder: encoder.collect::<Result<_>>()?,
-            encoder_norm: LayerNorm {
-                bias: types.rows(0..1)?.to_f32().into(),
+            encoder_norm: Norm {
+                bias: Some(types.rows(0..1)?.to_f32().into()),
                 ..reader.encoder_norm("encoder.final_norm")?
             },
             head: head.collect::<Result<_>>()?,
@@ -138,27 +136,30 @@ impl Reader<'_> {
         Arc::new(rope::table(&rotation, self.checkpoint.head.context_length))
     }
 
-    fn scale(&self, module: &str, epsilon: f32) -> Result<Norm> {
+    fn norm(&self, module: &str, bias: Arc<[f32]>, epsilon: f32) -> Result<Norm> {
         let weight = self
             .checkpoint
             .vector(&format!("{module}.weight"), self.hidden)?;
-        Ok(Norm { weight, epsilon })
-    }
-
-    fn encoder_norm(&self, module: &str) -> Result<LayerNorm> {
-        Ok(LayerNorm {
-            scale: self.scale(module, self.checkpoint.encoder.epsilon)?,
-            bias: vec![0.0; self.hidden].into(),
+        Ok(Norm {
+            weight,
+            bias: Some(bias),
+            epsilon,
         })
     }
 
-    fn head_norm(&self, module: &str) -> Result<LayerNorm> {
-        Ok(LayerNorm {
-            scale: self.scale(module, HEAD_EPSILON)?,
-            bias: self
-                .checkpoint
-                .vector(&format!("{module}.bias"), self.hidden)?,
-        })
+    fn encoder_norm(&self, module: &str) -> Result<Norm> {
+        self.norm(
+            module,
+            vec![0.0; self.hidden].into(),
+            self.checkpoint.encoder.epsilon,
+        )
+    }
+
+    fn head_norm(&self, module: &str) -> Result<Norm> {
+        let bias = self
+            .checkpoint
+            .vector(&format!("{module}.bias"), self.hidden)?;
+        self.norm(module, bias, HEAD_EPSILON)
     }
 
     fn head_linear(&self, module: &str, shape: [usize; 2]) -> Result<Linear> {

@@ -5,16 +5,17 @@ mod load;
 
 use std::ops::Range;
 
-use crate::backend::cpu::encoder::{Attention, Encoder, FeedForward, LayerNorm, Linear, Segment};
+use crate::backend::cpu::encoder::{Attention, Encoder, FeedForward, Linear, Segment};
+use crate::backend::program::Norm;
 use crate::error::Result;
 use crate::weights::Weight;
 
 pub struct Laya {
     embedding: Weight,
-    embedding_norm: LayerNorm,
+    embedding_norm: Norm,
     encoder: Vec<Block>,
     /// Its bias also adds the embedding of the question's type, `choice`.
-    encoder_norm: LayerNorm,
+    encoder_norm: Norm,
     head: Vec<Block>,
     scorer: FeedForward,
     buffers: Buffers,
@@ -23,7 +24,7 @@ pub struct Laya {
 /// A pre-norm transformer layer.
 struct Block {
     /// The first layer's input is normed already.
-    attention_norm: Option<LayerNorm>,
+    attention_norm: Option<Norm>,
     query: Linear,
     key_and_value: Linear,
     attention: Attention,

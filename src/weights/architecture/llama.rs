@@ -2,25 +2,35 @@
 
 use serde_json::Value;
 
-use super::{Family, GateFunction, Layers};
+use super::{ActivationFunction, Family, FeedForward, Layers};
 
 pub const PLAIN: Family = Family {
     name: "",
     model_types: &[],
-    native: true,
     layers: Layers::Alike,
     experts: false,
     attention_biases: false,
-    head_norms: false,
+    query_key_norms: None,
     gated_attention: false,
+    fused_attention: false,
+    input_norms: true,
     output_norms: false,
-    fused_projections: false,
+    layer_norms: false,
+    parallel_residual: false,
+    feed_forward: FeedForward::Gated,
+    activation: ActivationFunction::Silu,
+    head_bias: false,
     scaled_embedding: false,
-    gate_function: Some(GateFunction::Silu),
+    capped: false,
+    activation_key: "hidden_act",
+    candle_has_variants: false,
+    folder_names: &[],
     config_defaults: || Value::Null,
     tied_by_default: false,
     centred_norms: false,
+    interleaved_in_folder: false,
     interleaved_in_gguf: false,
+    gguf_window: 0,
     amend_gguf: |_, _| Ok(()),
 };
 

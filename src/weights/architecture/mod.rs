@@ -2,14 +2,16 @@
 
 mod family;
 mod gemma;
+mod glm;
 mod llama;
-mod others;
+mod olmo;
 mod phi;
 mod qwen;
+mod starcoder;
 
 use std::fmt;
 
-pub use family::{Family, GateFunction, Layers};
+pub use family::{ActivationFunction, Family, FeedForward, Layers, QueryKeyNorms};
 
 use super::Container;
 use crate::error::{ErrorKind, Result};
@@ -33,10 +35,10 @@ architectures! {
     Gemma3: gemma::GEMMA3,
     Phi3: phi::PHI3,
     Gemma2: gemma::GEMMA2,
-    Glm4: others::GLM4,
-    Olmo2: others::OLMO2,
+    Glm4: glm::GLM4,
+    Olmo2: olmo::OLMO2,
     Phi2: phi::PHI2,
-    Starcoder2: others::STARCODER2,
+    Starcoder2: starcoder::STARCODER2,
 }
 
 impl Architecture {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::llama::PLAIN;
-use super::{Family, Layers};
+use super::{Family, Layers, QueryKeyNorms};
 
 pub const QWEN2: Family = Family {
     name: "qwen2",
@@ -18,7 +18,7 @@ pub const QWEN3: Family = Family {
     name: "qwen3",
     model_types: &["qwen3"],
     attention_biases: false,
-    head_norms: true,
+    query_key_norms: Some(QueryKeyNorms::PerHead),
     ..QWEN2
 };
 
@@ -34,7 +34,7 @@ pub const QWEN35: Family = Family {
     name: "qwen35",
     model_types: &["qwen3_5", "qwen3_5_text"],
     layers: Layers::Hybrid,
-    head_norms: true,
+    query_key_norms: Some(QueryKeyNorms::PerHead),
     gated_attention: true,
     config_defaults: || json!({"partial_rotary_factor": 0.25}),
     centred_norms: true,

@@ -69,6 +69,8 @@ pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
         kv_heads: keys.size_or("attention.head_count_kv", heads)?,
         head_size,
         attention_scale: (head_size as f32).sqrt().recip(),
+        attention_cap: None,
+        logit_cap: None,
         norm_epsilon: match keys.optional_number("attention.layer_norm_epsilon")? {
             Some(epsilon) => epsilon,
             None => keys.number("attention.layer_norm_rms_epsilon")?,
@@ -81,6 +83,7 @@ pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
             .is_hybrid()
             .then(|| keys.delta_net())
             .transpose()?,
+        variant: None,
     };
     (architecture.family().amend_gguf)(&keys, &mut header)?;
     Ok(header)
@@ -96,10 +99,11 @@ impl Keys<'_> {
             .size("block_count")?
             .saturating_sub(self.size_or("nextn_predict_layers", 0)?);
         within("the number of layers", count, MAX_LAYERS)?;
-        let window = self
-            .optional_size("attention.sliding_window")?
-            .filter(|&window| window > 0);
-        let sliding = Mixer::Attention { window };
+        let usual = self.architecture.family().gguf_window;
+        let window = self.size_or("attention.sliding_window", usual)?;
+        let sliding = Mixer::Attention {
+            window: (window > 0).then_some(window),
+        };
         let pattern = self
             .metadata
             .integers(&self.full("attention.sliding_window_pattern"))?;

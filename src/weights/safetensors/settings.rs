@@ -8,8 +8,8 @@ use crate::weights::architecture::Layers;
 use crate::weights::header::{MAX_LAYERS, within};
 use crate::weights::settings::Settings;
 use crate::weights::{
-    Architecture, Container, DeltaNetSizes, ExpertSizes, GateFunction, Header, Mixer, Quantizer,
-    RopeScaling, Rotation,
+    ActivationFunction, Architecture, Container, DeltaNetSizes, ExpertSizes, Family, FeedForward,
+    Header, Mixer, Quantizer, RopeScaling, Rotation,
 };
 
 pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
@@ -20,7 +20,14 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     let mut config = file.object("text_config")?.unwrap_or_else(|| file.clone());
     let family = architecture.family();
     config.fill_from(&(family.config_defaults)());
-    refuse_variants(&config, architecture)?;
+    refuse_variants(&config, family)?;
+    let cap = |key| {
+        if family.capped {
+            config.optional_number(key)
+        } else {
+            Ok(None)
+        }
+    };
     let hidden = config.size("hidden_size")?;
     let heads = config.size("num_attention_heads")?;
     let head_size = config.size_or("head_dim", hidden / heads.max(1))?;
@@ -58,8 +65,13 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
             .number_or("query_pre_attn_scalar", head_size as f32)?
             .sqrt()
             .recip(),
+        attention_cap: cap("attn_logit_softcapping")?,
+        logit_cap: cap("final_logit_softcapping")?,
         norm_epsilon: config.number_or("rms_norm_eps", epsilon.unwrap_or(1e-6))?,
-        rotation: rotate(rope.object("full_attention")?.unwrap_or(rope))?,
+        rotation: Rotation {
+            interleaved: family.interleaved_in_folder,
+            ..rotate(rope.object("full_attention")?.unwrap_or(rope))?
+        },
         window_rotation,
         tied_embedding: tied.unwrap_or(family.tied_by_default),
         experts: architecture
@@ -70,29 +82,43 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
             .is_hybrid()
             .then(|| delta_net(&config))
             .transpose()?,
+        variant: variant(&config, family)?,
     })
 }
 
-fn refuse_variants(config: &Config, architecture: Architecture) -> Result<()> {
-    let (key, expected) = match architecture.family().gate_function {
-        Some(GateFunction::Silu) => ("hidden_act", "silu"),
-        Some(GateFunction::GeluTanh) => ("hidden_activation", "gelu_pytorch_tanh"),
-        None => return Ok(()),
-    };
-    if let Some(found) = config.text(key)?.filter(|found| found != expected) {
-        return Err(config.unsupported(key, found, expected));
-    }
-    for key in [
-        "mlp_bias",
-        "final_logit_softcapping",
-        "attn_logit_softcapping",
-        "use_bidirectional_attention",
+fn refuse_variants(config: &Config, family: &Family) -> Result<()> {
+    for (key, followed) in [
+        ("mlp_bias", family.feed_forward == FeedForward::Ungated),
+        ("final_logit_softcapping", family.capped),
+        ("attn_logit_softcapping", family.capped),
+        ("use_bidirectional_attention", false),
     ] {
-        if let Some(found) = config.get::<Value>(key)?.filter(|found| *found != false) {
+        if let Some(found) = config
+            .get::<Value>(key)?
+            .filter(|found| !followed && *found != false)
+        {
             return Err(config.unsupported(key, found, "none"));
         }
     }
     Ok(())
+}
+
+/// The setting that leaves this model to candle. Another activation is refused where candle's
+/// model would not follow it.
+fn variant(config: &Config, family: &Family) -> Result<Option<String>> {
+    let key = family.activation_key;
+    let names: &[&str] = match family.activation {
+        ActivationFunction::Silu => &["silu"],
+        ActivationFunction::GeluTanh => &["gelu_pytorch_tanh", "gelu_new"],
+    };
+    match config.text(key)?.filter(|found| !names.contains(&&**found)) {
+        Some(found) if family.candle_has_variants => Ok(Some(format!("`{key}` {found:?}"))),
+        Some(found) => Err(config.unsupported(key, found, names[0])),
+        None if family.candle_has_variants && config.get("qk_layernorm")? == Some(true) => {
+            Ok(Some("`qk_layernorm`".to_owned()))
+        }
+        None => Ok(None),
+    }
 }
 
 fn layers(config: &Config, architecture: Architecture) -> Result<Vec<Mixer>> {

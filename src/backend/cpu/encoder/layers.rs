@@ -19,12 +19,6 @@ thread_local! {
     static ROW: RefCell<Vec<f32>> = RefCell::default();
 }
 
-/// `scale(x - mean(x)) + bias`.
-pub struct LayerNorm {
-    pub scale: Norm,
-    pub bias: Arc<[f32]>,
-}
-
 /// `x · Wᵀ + bias`.
 pub struct Linear {
     matrix: Matrix,
@@ -33,7 +27,7 @@ pub struct Linear {
 
 /// `down(expansion(norm(x)))`.
 pub struct FeedForward {
-    pub norm: LayerNorm,
+    pub norm: Norm,
     pub expansion: Expansion,
     pub down: Linear,
 }
@@ -48,12 +42,15 @@ pub enum Expansion {
     },
 }
 
-impl LayerNorm {
-    fn apply<'a>(&self, kernels: &dyn Kernels, row: &[f32], room: &'a mut Vec<f32>) -> &'a [f32] {
-        let normed = grown(room, row.len());
-        kernels.layer_norm(&self.scale, &self.bias, row, normed);
-        normed
-    }
+fn normalized<'a>(
+    kernels: &dyn Kernels,
+    norm: &Norm,
+    row: &[f32],
+    room: &'a mut Vec<f32>,
+) -> &'a [f32] {
+    let normed = grown(room, row.len());
+    kernels.normalize(norm, row, normed);
+    normed
 }
 
 impl Linear {
@@ -79,7 +76,7 @@ impl Linear {
         machine: &mut Machine,
         room: &'a mut Vec<f32>,
         input: &[f32],
-        norm: Option<&LayerNorm>,
+        norm: Option<&Norm>,
     ) -> Packed<'a> {
         let (width, kernels) = (self.matrix.columns, &*machine.kernels);
         let packed = self.reserve(kernels, room, input.len() / width);
@@ -88,7 +85,7 @@ impl Linear {
             ROW.with_borrow_mut(|normed| {
                 for token in items[item].clone() {
                     let row = &input[token * width..][..width];
-                    let row = norm.map_or(row, |norm| norm.apply(kernels, row, normed));
+                    let row = norm.map_or(row, |norm| normalized(kernels, norm, row, normed));
                     // SAFETY: each token belongs to one item.
                     unsafe { packed.put_row(kernels, token, row) };
                 }
@@ -179,11 +176,11 @@ impl FeedForward {
 
 impl Encoder {
     /// `values = norm(values)`.
-    pub fn normalize(&mut self, norm: &LayerNorm, values: &mut [f32]) {
+    pub fn normalize(&mut self, norm: &Norm, values: &mut [f32]) {
         let kernels = self.machine.kernels.clone();
-        self.machine.for_rows(values, norm.bias.len(), |_, row| {
+        self.machine.for_rows(values, norm.weight.len(), |_, row| {
             ROW.with_borrow_mut(|normed| {
-                let normed = norm.apply(&*kernels, row, normed);
+                let normed = normalized(&*kernels, norm, row, normed);
                 row.copy_from_slice(normed);
             });
         });
@@ -193,7 +190,7 @@ impl Encoder {
     pub fn project(
         &mut self,
         linear: &Linear,
-        norm: Option<&LayerNorm>,
+        norm: Option<&Norm>,
         input: &[f32],
         output: &mut Vec<f32>,
     ) {

@@ -11,7 +11,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::attention::{Attention, MAX_HEAD_SIZE, Segment};
-pub use self::layers::{Expansion, FeedForward, LayerNorm, Linear};
+pub use self::layers::{Expansion, FeedForward, Linear};
 use super::kernels;
 use super::machine::Machine;
 use crate::backend::OpTiming;

@@ -80,12 +80,10 @@ fn feed_forward_layers_match_at_awkward_sizes() -> candle_core::Result<()> {
         (Expansion::Gelu(linear(&up)), ups.gelu_erf()?),
         (geglu, (gates.gelu_erf()? * &ups)?),
     ] {
-        let norm = LayerNorm {
-            scale: Norm {
-                weight: flat(&scale).into(),
-                epsilon: 1e-5,
-            },
-            bias: flat(&shift).into(),
+        let norm = Norm {
+            weight: flat(&scale).into(),
+            bias: Some(flat(&shift).into()),
+            epsilon: 1e-5,
         };
         let layer = FeedForward {
             norm,

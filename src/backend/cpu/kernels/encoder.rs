@@ -1,27 +1,8 @@
 //! The row operations that only encoders use.
 
-use super::rows::{dot, exp};
+use super::rows::exp;
 use super::{Sums, UNIT_ROWS};
 use crate::backend::cpu::isa::Isa;
-use crate::backend::program::Norm;
-
-#[inline(always)]
-pub fn layer_norm<I: Isa>(isa: I, norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]) {
-    let vectors = from.chunks_exact(I::LANES);
-    let rest: f32 = vectors.remainder().iter().sum();
-    let mut sums = isa.floats(0.0);
-    for values in vectors {
-        sums = isa.add(sums, isa.load(values));
-    }
-    let mean = (isa.sum_lanes(sums) + rest) / from.len() as f32;
-    for (to, from) in to.iter_mut().zip(from) {
-        *to = from - mean;
-    }
-    let scale = 1.0 / (dot(isa, to, to) / from.len() as f32 + norm.epsilon).sqrt();
-    for ((to, weight), bias) in to.iter_mut().zip(&norm.weight[..]).zip(bias) {
-        *to = *to * scale * weight + bias;
-    }
-}
 
 /// The exact GELU, as `max(x, 0) - |x| erfc(|x| / √2) / 2`. `erfc` is formula 7.1.26 of Abramowitz
 /// and Stegun, good to 1.5e-7. The length is a multiple of 16.

@@ -109,10 +109,11 @@ pub trait Kernels: Send + Sync {
     /// A product with a tile of f32, on rows of `TILE_COLUMNS` and sums of `UNIT_ROWS`.
     fn multiply_plain(&self, operands: float::Operands<f32>);
 
-    fn layer_norm(&self, norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]);
     fn gelu(&self, values: &mut [f32]);
     fn softmax_columns(&self, scores: &mut [Sums]) -> Sums;
     fn gate(&self, activation: Option<Activation>, gates: &[f32], values: &mut [f32]);
+    fn activate(&self, activation: Activation, values: &mut [f32]);
+    fn soft_cap(&self, cap: f32, values: &mut [f32]);
     fn dot(&self, a: &[f32], b: &[f32]) -> f32;
     fn normalize(&self, norm: &Norm, from: &[f32], to: &mut [f32]);
     fn exponentiate(&self, scores: &mut [f32]) -> (f32, f32);
@@ -190,10 +191,11 @@ impl<I: Isa> Kernels for I {
     }
 
     row_kernels! { isa:
-        fn layer_norm(norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]) = encoder::layer_norm(isa, norm, bias, from, to);
         fn gelu(values: &mut [f32]) = encoder::gelu(isa, values);
         fn softmax_columns(scores: &mut [Sums]) -> Sums = encoder::softmax_columns(isa, scores);
         fn gate(activation: Option<Activation>, gates: &[f32], values: &mut [f32]) = rows::gate(isa, activation, gates, values);
+        fn activate(activation: Activation, values: &mut [f32]) = rows::activate(isa, activation, values);
+        fn soft_cap(cap: f32, values: &mut [f32]) = rows::soft_cap(isa, cap, values);
         fn dot(a: &[f32], b: &[f32]) -> f32 = rows::dot(isa, a, b);
         fn normalize(norm: &Norm, from: &[f32], to: &mut [f32]) = rows::normalize(isa, norm, from, to);
         fn exponentiate(scores: &mut [f32]) -> (f32, f32) = rows::exponentiate(isa, scores);

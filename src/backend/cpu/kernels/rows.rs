@@ -27,28 +27,67 @@ pub fn exp<I: Isa>(isa: I, x: I::Floats) -> I::Floats {
     )
 }
 
-/// `values = activation(gates) * values`, or `sigmoid(gates) * values` with none. The length is a
-/// multiple of 16.
+/// What `x` is divided by to give `activation(x)`, or 1 to give `sigmoid(x)` with none.
 #[inline(always)]
-pub fn gate<I: Isa>(isa: I, activation: Option<Activation>, gates: &[f32], values: &mut [f32]) {
+fn divisor<I: Isa>(isa: I, activation: Option<Activation>, x: I::Floats) -> I::Floats {
     const GELU: f32 = -2.0 * 0.797_884_6;
     // GELU's `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
     let (linear, cubic) = match activation {
         Some(Activation::GeluTanh) => (GELU, GELU * 0.044_715),
         _ => (-1.0, 0.0),
     };
+    let slope = isa.fused(isa.multiply(x, isa.floats(cubic)), x, isa.floats(linear));
+    isa.add(isa.floats(1.0), exp(isa, isa.multiply(x, slope)))
+}
+
+/// `values = activation(gates) * values`, or `sigmoid(gates) * values` with none. The length is a
+/// multiple of 16.
+#[inline(always)]
+pub fn gate<I: Isa>(isa: I, activation: Option<Activation>, gates: &[f32], values: &mut [f32]) {
     for (gates, values) in gates
         .chunks_exact(I::LANES)
         .zip(values.chunks_exact_mut(I::LANES))
     {
         let x = isa.load(gates);
-        let slope = isa.fused(isa.multiply(x, isa.floats(cubic)), x, isa.floats(linear));
-        let below = isa.add(isa.floats(1.0), exp(isa, isa.multiply(x, slope)));
+        let below = divisor(isa, activation, x);
         let mut above = isa.load(values);
         if activation.is_some() {
             above = isa.multiply(above, x);
         }
         isa.store(values, isa.divide(above, below));
+    }
+}
+
+/// `values = activation(values)`. The length is a multiple of 16.
+#[inline(always)]
+pub fn activate<I: Isa>(isa: I, activation: Activation, values: &mut [f32]) {
+    for values in values.chunks_exact_mut(I::LANES) {
+        let x = isa.load(values);
+        isa.store(values, isa.divide(x, divisor(isa, Some(activation), x)));
+    }
+}
+
+/// `values = cap * tanh(values / cap)`, good to 2e-7 of the cap. A value's bits do not depend on
+/// its place.
+#[inline(always)]
+pub fn soft_cap<I: Isa>(isa: I, cap: f32, values: &mut [f32]) {
+    let (whole, rest) = values.split_at_mut(values.len() / I::LANES * I::LANES);
+    soft_cap_vectors(isa, cap, whole);
+    if !rest.is_empty() {
+        let padded = &mut [0.0; 16][..I::LANES];
+        padded[..rest.len()].copy_from_slice(rest);
+        soft_cap_vectors(isa, cap, padded);
+        rest.copy_from_slice(&padded[..rest.len()]);
+    }
+}
+
+#[inline(always)]
+fn soft_cap_vectors<I: Isa>(isa: I, cap: f32, values: &mut [f32]) {
+    let (one, slope) = (isa.floats(1.0), isa.floats(2.0 / cap));
+    for values in values.chunks_exact_mut(I::LANES) {
+        let power = exp(isa, isa.multiply(isa.load(values), slope));
+        let tanh = isa.divide(isa.subtract(power, one), isa.add(power, one));
+        isa.store(values, isa.multiply(tanh, isa.floats(cap)));
     }
 }
 
@@ -65,9 +104,30 @@ pub fn dot<I: Isa>(isa: I, a: &[f32], b: &[f32]) -> f32 {
 
 #[inline(always)]
 pub fn normalize<I: Isa>(isa: I, norm: &Norm, from: &[f32], to: &mut [f32]) {
+    if let Some(bias) = &norm.bias {
+        return layer_norm(isa, norm, bias, from, to);
+    }
     let scale = 1.0 / (dot(isa, from, from) / from.len() as f32 + norm.epsilon).sqrt();
     for ((to, from), weight) in to.iter_mut().zip(from).zip(&norm.weight[..]) {
         *to = from * scale * weight;
+    }
+}
+
+#[inline(always)]
+fn layer_norm<I: Isa>(isa: I, norm: &Norm, bias: &[f32], from: &[f32], to: &mut [f32]) {
+    let vectors = from.chunks_exact(I::LANES);
+    let rest: f32 = vectors.remainder().iter().sum();
+    let mut sums = isa.floats(0.0);
+    for values in vectors {
+        sums = isa.add(sums, isa.load(values));
+    }
+    let mean = (isa.sum_lanes(sums) + rest) / from.len() as f32;
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = from - mean;
+    }
+    let scale = 1.0 / (dot(isa, to, to) / from.len() as f32 + norm.epsilon).sqrt();
+    for ((to, weight), bias) in to.iter_mut().zip(&norm.weight[..]).zip(bias) {
+        *to = *to * scale * weight + bias;
     }
 }
 
