@@ -257,3 +257,26 @@ fn a_reply_that_comes_with_its_prompt_is_rated_over_the_prompt() {
         );
     }
 }
+
+#[test]
+fn sharing_a_prefix_changes_no_result_in_any_family() {
+    let start = "a start that is longer than a page and a window ".repeat(3);
+    let input = jsonl(&[
+        json!({"prompt": format!("{start}a"), "regex": LETTERS}),
+        json!({"prompt": format!("{start}bc"), "choice": ["xy", "xz", "y"]}),
+        json!({"prompt": format!("{start}d"), "regex": LETTERS, "temperature": 1.0, "seed": 3}),
+    ]);
+    for name in ["gemma2", "glm4", "olmo2", "phi2", "starcoder2"] {
+        let model = fixture(&format!("{name}.gguf"));
+        let results = |flags: &[&str]| {
+            let run = ["run", &model, "--no-gpu", "--batch-jsonl", "-"];
+            let rows = Folder::new()
+                .tenon(&[&run, flags].concat(), &input)
+                .exits(0)
+                .lines();
+            [column(&rows, "tokens"), column(&rows, "choice")]
+        };
+        let alone = results(&["--batch-size=1", "--no-drafts", "--no-prefix-cache"]);
+        assert_eq!(results(&[]), alone, "{name}");
+    }
+}
