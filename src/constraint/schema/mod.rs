@@ -192,7 +192,7 @@ impl Schema {
             nodes = self.graph.possible(self.graph.children(&nodes, place));
         }
         let (kind, size) = match open.opener {
-            b'"' => (Kind::String, text.len() - open.start),
+            b'"' => (Kind::String, scan::characters(&text[open.start..])),
             b'[' => (Kind::Array, open.children),
             b'{' => (Kind::Object, open.children),
             _ => (Kind::Fraction, 0),

@@ -31,6 +31,21 @@ impl Inside {
     }
 }
 
+/// How many characters start in this piece of a string's spelling.
+pub fn characters(mut spelling: &[u8]) -> usize {
+    let mut count = 0;
+    while let [first, ..] = spelling {
+        count += usize::from(first & 0xC0 != 0x80);
+        let length = match spelling {
+            [b'\\', b'u', ..] => 6,
+            [b'\\', ..] => 2,
+            _ => 1,
+        };
+        spelling = spelling.get(length..).unwrap_or_default();
+    }
+    count
+}
+
 /// An unfinished value.
 #[derive(Clone, Debug)]
 pub struct Level {

@@ -350,6 +350,14 @@ fn open_and_clipped_values_are_named() {
 }
 
 #[test]
+fn a_string_short_of_its_least_characters_is_bounded() {
+    let constraint = compiler().compile(&schema(json!({"minLength": 5})));
+    let constraint = constraint.unwrap();
+    assert!(constraint.open_value(r#""é\n\u0001日"#).bounded);
+    assert!(!constraint.open_value(r#""é\n\u0001日a"#).bounded);
+}
+
+#[test]
 fn the_prompt_sketches_the_schema_and_can_be_shortened() {
     let properties = json!({
         "age": {"type": "integer", "minimum": 0, "description": "In years"},
