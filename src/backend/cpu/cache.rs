@@ -5,6 +5,7 @@
 
 use half::f16;
 
+use super::isa::prefetch_all;
 use super::kernels::UNIT_ROWS;
 use super::slots::Slots;
 use crate::backend::program::Attention;
@@ -50,6 +51,12 @@ impl<'a> LayerCache<'a> {
             std::slice::from_raw_parts(self.head(page, head), head_lines(self.head_size))
         };
         lines.split_at(self.head_size).into()
+    }
+
+    /// Storing one key writes to every line of its page's keys.
+    pub fn prefetch_keys(&self, page: PageId, head: usize) {
+        let first = self.head(page, head);
+        prefetch_all::<2, _>(std::ptr::slice_from_raw_parts(first, self.head_size));
     }
 
     /// # Safety

@@ -40,8 +40,8 @@ impl Angles {
 
     pub fn rotate(&self, kernels: &dyn Kernels, row: usize, head: &mut [f32]) {
         let pairs = self.rope.frequencies.len();
-        let (cosines, sines) = self.table[2 * pairs * row..][..2 * pairs].split_at(pairs);
-        kernels.rotate(self.rope.interleaved, cosines, sines, head);
+        let angles = &self.table[2 * pairs * row..][..2 * pairs];
+        kernels.rotate(self.rope.interleaved, angles, head);
     }
 }
 
@@ -145,12 +145,16 @@ impl Heads<'_> {
                 let later = (row + 2).min(self.places.len() - 1);
                 prefetch_all::<1, _>(self.part(later, part));
                 prefetch_all::<1, _>(self.part(later, part + op.kv_heads));
+                if let Some(next) = self.places.get(row + 1).map(Place::page)
+                    && next != place.page()
+                {
+                    cache.prefetch_keys(next, head);
+                }
                 self.turn(kernels, row, part, op.key_norm.as_ref(), turned);
                 kernels.narrow(turned, key);
                 kernels.narrow(self.part(row, part + op.kv_heads), value);
-                let page = place.pages[place.position / PAGE_TOKENS];
                 // SAFETY: no two tokens of a step have the same place, and nothing attends yet.
-                unsafe { cache.store(page, head, place.position, key, value) };
+                unsafe { cache.store(place.page(), head, place.position, key, value) };
             }
         });
     }

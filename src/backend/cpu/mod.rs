@@ -37,7 +37,7 @@ use self::pool::Pool;
 pub use self::pool::usable_threads;
 use self::slots::Slots;
 use self::stage::{Footprint, Pass, Stage, Workspace};
-use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
+use super::{Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Program, StateId, Step, Traits, Want};
 use crate::error::Result;
 
 pub struct Cpu {
@@ -53,6 +53,12 @@ pub struct Cpu {
 struct Place<'a> {
     pages: &'a [PageId],
     position: usize,
+}
+
+impl Place<'_> {
+    fn page(&self) -> PageId {
+        self.pages[self.position / PAGE_TOKENS]
+    }
 }
 
 impl Cpu {

@@ -119,7 +119,7 @@ pub trait Kernels: Send + Sync {
     fn exponentiate(&self, scores: &mut [f32]) -> (f32, f32);
     fn blend(&self, total: &mut [f32], keep: f32, part: &[f32], weight: f32);
     fn narrow(&self, from: &[f32], to: &mut [f16]);
-    fn rotate(&self, interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]);
+    fn rotate(&self, interleaved: bool, angles: &[f32], head: &mut [f32]);
     fn delta_rule(&self, step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]);
 
     fn read(&self, bytes: &[u8]);
@@ -201,7 +201,7 @@ impl<I: Isa> Kernels for I {
         fn exponentiate(scores: &mut [f32]) -> (f32, f32) = rows::exponentiate(isa, scores);
         fn blend(total: &mut [f32], keep: f32, part: &[f32], weight: f32) = rows::blend(total, keep, part, weight);
         fn narrow(from: &[f32], to: &mut [f16]) = rows::narrow(isa, from, to);
-        fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]) = rows::rotate(interleaved, cosines, sines, head);
+        fn rotate(interleaved: bool, angles: &[f32], head: &mut [f32]) = rows::rotate(interleaved, angles, head);
         fn delta_rule(step: &DeltaStep, state: &mut [[f32; STRIP]], output: &mut [f32]) = rows::delta_rule(isa, step, state, output);
         fn read(bytes: &[u8]) = peaks::read(isa, bytes);
         fn peak_integers() -> usize = peaks::integers(isa);

@@ -174,9 +174,10 @@ pub fn narrow<I: Isa>(isa: I, from: &[f32], to: &mut [f16]) {
     }
 }
 
-/// Rotates pairs by the angles whose cosines and sines are given.
+/// Rotates pairs by `angles`: their cosines, then their sines.
 #[inline(always)]
-pub fn rotate(interleaved: bool, cosines: &[f32], sines: &[f32], head: &mut [f32]) {
+pub fn rotate(interleaved: bool, angles: &[f32], head: &mut [f32]) {
+    let (cosines, sines) = angles.split_at(angles.len() / 2);
     let angles = cosines.iter().zip(sines);
     if interleaved {
         for ([a, b], (cosine, sine)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
