@@ -8,6 +8,7 @@ pub mod cpu;
 pub mod cuda;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod gpu;
+mod noise;
 pub mod program;
 pub mod sampler;
 mod step;

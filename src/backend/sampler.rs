@@ -4,17 +4,15 @@
 //! the survivor with the highest `logit / temperature + gumbel(seed, position, id)`, which is an
 //! exact draw from their softmax and needs no generator state. Ties go to the lower id.
 
-use std::f32::consts::LN_2;
-
-use super::cpu::log_sum_exp;
-use super::{Allowed, Draw, Pick, Sampling, Want};
+use super::cpu::{highest_noise, log_sum_exp};
+use super::{Allowed, Draw, Pick, Sampling, Want, noise};
 use crate::error::{ErrorKind, Result};
 
 /// Logits that one vectorized comparison passes over.
 const CHUNK: usize = 64;
 
 #[derive(Clone, Copy)]
-pub(super) struct Candidate {
+pub struct Candidate {
     pub id: u32,
     pub logit: f32,
 }
@@ -29,7 +27,7 @@ impl Sampling {
 
 impl Draw {
     pub(super) fn noise_key(&self) -> u64 {
-        mix(mix(self.sampling.seed) ^ self.position as u64)
+        noise::key(self.sampling.seed, self.position)
     }
 }
 
@@ -120,27 +118,9 @@ impl<'a> Field<'a> {
 
     /// The `keep` best, in no order.
     fn best(&self, keep: usize) -> Vec<Candidate> {
-        let cut = |best: &mut Vec<Candidate>| {
-            let worst_kept = best.select_nth_unstable_by(keep - 1, better_first).1.logit;
-            best.truncate(keep);
-            worst_kept
-        };
-        let (mut best, mut bar) = (Vec::new(), f32::NEG_INFINITY);
-        for (first, chunk) in (0..).step_by(CHUNK).zip(self.logits.chunks(CHUNK)) {
-            if !chunk.iter().fold(false, |any, &logit| any | (logit > bar)) {
-                continue;
-            }
-            for (index, &logit) in (first..).zip(chunk).filter(|(_, logit)| **logit > bar) {
-                let id = self.id(index);
-                best.push(Candidate { id, logit });
-            }
-            if best.len() / 2 >= keep {
-                bar = cut(&mut best);
-            }
-        }
-        if best.len() > keep {
-            cut(&mut best);
-        }
+        let mut best = best(&self.logits, keep);
+        best.iter_mut()
+            .for_each(|it| it.id = self.id(it.id as usize));
         best
     }
 
@@ -180,19 +160,28 @@ impl<'a> Field<'a> {
     /// The index of the highest tempered logit with its noise.
     fn race(&self, draw: &Draw) -> Option<usize> {
         let (floor, key) = (draw.sampling.floor(), draw.noise_key());
-        let (mut winner, mut record, mut least_bits) = (None, f32::NEG_INFINITY, 0);
-        for (index, &logit) in self.logits.iter().enumerate() {
-            if logit < floor {
+        let (mut winner, mut record) = (None, f32::NEG_INFINITY);
+        for (first, chunk) in (0..).step_by(CHUNK).zip(self.logits.chunks(CHUNK)) {
+            // No logit is above 0, so the highest has the least bits. Integers vectorize.
+            let bits = chunk.iter().map(|logit| logit.to_bits());
+            let highest = f32::from_bits(bits.fold(u32::MAX, u32::min));
+            if highest < floor {
                 continue;
             }
-            let bits = mix(key ^ u64::from(self.id(index)));
-            // The noise is under `(leading ones + 2) ln 2`, which spares most tokens its logarithms.
-            if bits >= least_bits && logit + (bits.leading_ones() + 2) as f32 * LN_2 > record {
-                let score = logit + gumbel(bits);
-                if score > record {
-                    (winner, record) = (Some(index), score);
-                    // No logit is above 0.
-                    least_bits = !(u64::MAX >> (record / LN_2 - 2.0) as u32);
+            let dense: [u32; CHUNK] = std::array::from_fn(|index| (first + index) as u32);
+            let ids = &self.ids.map_or(&dense[..], |ids| &ids[first..])[..chunk.len()];
+            // The bound spares most chunks a second look, and most tokens their logarithms.
+            let least_bits = noise::least_bits(record - highest);
+            if highest_noise(key, ids) < least_bits {
+                continue;
+            }
+            for ((index, &logit), &id) in (first..).zip(chunk).zip(ids) {
+                let bits = noise::bits(key, id);
+                if bits >= least_bits && logit >= floor {
+                    let score = logit + noise::gumbel(bits);
+                    if score > record {
+                        (winner, record) = (Some(index), score);
+                    }
                 }
             }
         }
@@ -200,21 +189,40 @@ impl<'a> Field<'a> {
     }
 }
 
+/// The `count` highest logits, best first.
+pub fn ranked(logits: &[f32], count: usize) -> Vec<Candidate> {
+    let mut best = best(logits, count);
+    best.sort_unstable_by(better_first);
+    best
+}
+
+/// The `keep` best by their places in `logits`, in no order.
+fn best(logits: &[f32], keep: usize) -> Vec<Candidate> {
+    let cut = |best: &mut Vec<Candidate>| {
+        let worst_kept = best.select_nth_unstable_by(keep - 1, better_first).1.logit;
+        best.truncate(keep);
+        worst_kept
+    };
+    let (mut best, mut bar) = (Vec::new(), f32::NEG_INFINITY);
+    for (first, chunk) in (0..).step_by(CHUNK).zip(logits.chunks(CHUNK)) {
+        if !chunk.iter().fold(false, |any, &logit| any | (logit > bar)) {
+            continue;
+        }
+        for (id, &logit) in (first..).zip(chunk).filter(|(_, logit)| **logit > bar) {
+            best.push(Candidate { id, logit });
+        }
+        if best.len() / 2 >= keep {
+            bar = cut(&mut best);
+        }
+    }
+    if best.len() > keep {
+        cut(&mut best);
+    }
+    best
+}
+
 fn better_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
     b.logit.total_cmp(&a.logit).then(a.id.cmp(&b.id))
-}
-
-/// The SplitMix64 step.
-fn mix(value: u64) -> u64 {
-    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}
-
-fn gumbel(bits: u64) -> f32 {
-    let uniform = ((bits >> 41) as f32 + 0.5) / (1 << 23) as f32;
-    -(-uniform.ln()).ln()
 }
 
 pub(super) fn not_finite() -> crate::error::Error {
@@ -259,7 +267,7 @@ mod tests {
             missing + mass(it) > 0.0 && mass(it) >= f64::from(sampling.min_p)
         });
         left.iter_mut()
-            .for_each(|it| it.logit += gumbel(mix(draw.noise_key() ^ u64::from(it.id))));
+            .for_each(|it| it.logit += noise::gumbel(noise::bits(draw.noise_key(), it.id)));
         left.into_iter().min_by(better_first).unwrap().id
     }
 

@@ -2,25 +2,17 @@
 
 use super::Logprob;
 use crate::backend::cpu::log_sum_exp;
+use crate::backend::sampler::{Candidate, ranked};
 
 /// The `count` likeliest tokens, best first.
 pub fn likeliest(logits: &[f32], count: usize) -> Vec<Logprob> {
     let total = log_sum_exp(logits);
-    let mut best: Vec<Logprob> = Vec::with_capacity(count + 1);
-    for (token_id, &logit) in (0..).zip(logits) {
-        if best.len() < count || best.last().is_some_and(|worst| logit > worst.logit) {
-            let rank = best.partition_point(|better| better.logit >= logit);
-            let logprob = (f64::from(logit) - total) as f32;
-            let entry = Logprob {
-                token_id,
-                logit,
-                logprob,
-            };
-            best.insert(rank, entry);
-            best.truncate(count);
-        }
-    }
-    best
+    let entry = |Candidate { id, logit }| Logprob {
+        token_id: id,
+        logit,
+        logprob: (f64::from(logit) - total) as f32,
+    };
+    ranked(logits, count).into_iter().map(entry).collect()
 }
 
 #[cfg(test)]

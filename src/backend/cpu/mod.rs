@@ -15,7 +15,6 @@ mod heads;
 mod isa;
 mod kernels;
 mod linear;
-mod log_sum_exp;
 mod machine;
 mod matmul;
 mod matrix;
@@ -25,18 +24,19 @@ mod slots;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 
 use std::sync::Arc;
 
 pub use self::ceilings::Ceilings;
 use self::head::Head;
-pub use self::log_sum_exp::log_sum_exp;
 use self::machine::Machine;
 use self::packed::Input;
 use self::pool::Pool;
 pub use self::pool::usable_threads;
 use self::slots::Slots;
 use self::stage::{Footprint, Pass, Stage, Workspace};
+pub use self::vocabulary::{highest_noise, log_sum_exp};
 use super::{Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Program, StateId, Step, Traits, Want};
 use crate::error::Result;
 

@@ -117,6 +117,7 @@ pub trait Kernels: Send + Sync {
     fn dot(&self, a: &[f32], b: &[f32]) -> f32;
     fn normalize(&self, norm: &Norm, from: &[f32], to: &mut [f32]);
     fn exponentiate(&self, scores: &mut [f32]) -> (f32, f32);
+    fn highest_noise(&self, key: u64, ids: &[u32]) -> u64;
     fn blend(&self, total: &mut [f32], keep: f32, part: &[f32], weight: f32);
     fn narrow(&self, from: &[f32], to: &mut [f16]);
     fn rotate(&self, interleaved: bool, angles: &[f32], head: &mut [f32]);
@@ -199,6 +200,7 @@ impl<I: Isa> Kernels for I {
         fn dot(a: &[f32], b: &[f32]) -> f32 = rows::dot(isa, a, b);
         fn normalize(norm: &Norm, from: &[f32], to: &mut [f32]) = rows::normalize(isa, norm, from, to);
         fn exponentiate(scores: &mut [f32]) -> (f32, f32) = rows::exponentiate(isa, scores);
+        fn highest_noise(key: u64, ids: &[u32]) -> u64 = rows::highest_noise(key, ids);
         fn blend(total: &mut [f32], keep: f32, part: &[f32], weight: f32) = rows::blend(total, keep, part, weight);
         fn narrow(from: &[f32], to: &mut [f16]) = rows::narrow(isa, from, to);
         fn rotate(interleaved: bool, angles: &[f32], head: &mut [f32]) = rows::rotate(interleaved, angles, head);

@@ -5,6 +5,7 @@ use half::f16;
 use super::integer::MAGIC;
 use super::{Sums, TILE_UNITS, UNIT_ROWS};
 use crate::backend::cpu::isa::{Isa, prefetch};
+use crate::backend::noise;
 use crate::backend::program::{Activation, Norm};
 
 /// Good to 2 units in the last place, and exactly 0 below -88.
@@ -146,6 +147,15 @@ pub fn exponentiate<I: Isa>(isa: I, scores: &mut [f32]) -> (f32, f32) {
         isa.store(scores, weights);
     }
     (highest, isa.sum_lanes(sums))
+}
+
+#[inline(always)]
+pub fn highest_noise(key: u64, ids: &[u32]) -> u64 {
+    let mut highest = 0;
+    for &id in ids {
+        highest = highest.max(noise::bits(key, id));
+    }
+    highest
 }
 
 /// `total = total * keep + part * weight`.

@@ -1,4 +1,4 @@
-//! The denominator of a softmax over a whole vocabulary, on the vector kernels.
+//! The sampler's passes over a whole vocabulary, on the vector kernels.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,11 +8,17 @@ use super::kernels::{self, Kernels};
 /// Few enough for a sum in f32 to lose nothing that matters.
 const CHUNK: usize = 512;
 
+/// A cap that names no instruction set is reported when a back end opens.
+static KERNELS: LazyLock<Arc<dyn Kernels>> =
+    LazyLock::new(|| kernels::best().unwrap_or_else(|_| Arc::new(Portable)));
+
+/// The highest `noise::bits` of these tokens.
+pub fn highest_noise(key: u64, ids: &[u32]) -> u64 {
+    KERNELS.highest_noise(key, ids)
+}
+
 /// `ln Σ exp(value)`.
 pub fn log_sum_exp(values: &[f32]) -> f64 {
-    // A cap that names no instruction set is reported when a back end opens.
-    static KERNELS: LazyLock<Arc<dyn Kernels>> =
-        LazyLock::new(|| kernels::best().unwrap_or_else(|_| Arc::new(Portable)));
     let (mut highest, mut mass) = (f64::from(f32::MIN), 0.0);
     let mut room = [0.0; CHUNK];
     for chunk in values.chunks(CHUNK) {
