@@ -1,8 +1,8 @@
 //! The text that shows a constraint to the model.
 //!
 //! A schema is sketched in the layout of the output, with types where the values go. That takes
-//! far fewer tokens than the schema's JSON. Options are not quoted, since a small model copies the
-//! first one that looks like a value.
+//! far fewer tokens than the schema's JSON. A small model copies whatever follows a key and looks
+//! like a value, so options are not quoted, and those of the outermost keys stand ahead of the sketch.
 
 use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
@@ -77,8 +77,13 @@ impl Spec {
                         detail,
                         inside,
                         left,
+                        key: None,
+                        options: Vec::new(),
                     };
-                    format!("Answer with JSON of this form:\n{}", sketch.value(root, 0))
+                    let form = sketch.value(root, 0);
+                    let options = sketch.options.join(" ");
+                    let text = format!("{options}\nAnswer with JSON of this form:\n{form}");
+                    text.trim_start().to_owned()
                 };
                 DETAILS.map(show).into()
             }
@@ -114,6 +119,10 @@ struct Sketch<'a> {
     /// The references being followed.
     inside: Vec<&'a str>,
     left: usize,
+    /// The outermost key whose own value is being sketched.
+    key: Option<&'a str>,
+    /// A sentence for each such key that has options.
+    options: Vec<String>,
 }
 
 impl<'a> Sketch<'a> {
@@ -177,10 +186,7 @@ impl<'a> Sketch<'a> {
         if let Some(values) = constant.or(listed.map(Vec::as_slice)) {
             return Some(match values {
                 [only] => only.to_string(),
-                _ => format!(
-                    "<{}>",
-                    shortened(values.iter().map(plain), self.detail.options).join(" or ")
-                ),
+                _ => self.one_of(values),
             });
         }
         let names: Vec<_> = match fields.get("type") {
@@ -192,12 +198,31 @@ impl<'a> Sketch<'a> {
         if !names.contains(&"object") && !names.contains(&"array") {
             return Some(format!("<{}>", names.join(" or ")));
         }
+        self.key = None;
         let types = names.into_iter().map(|name| match name {
             "object" if depth < self.detail.depth => self.object(fields, depth + 1),
             "array" if depth < self.detail.depth => self.array(fields, depth + 1),
             _ => name.to_owned(),
         });
         Some(types.collect::<Vec<_>>().join(" or "))
+    }
+
+    fn one_of(&mut self, values: &[Value]) -> String {
+        let options = shortened(values.iter().map(plain), self.detail.options);
+        let is_words = values
+            .iter()
+            .all(|value| value.is_string() || value.is_null());
+        let (Some(key), [others @ .., last]) = (self.key.take().filter(|_| is_words), &options[..])
+        else {
+            return format!("<{}>", options.join(" or "));
+        };
+        let others = others.join(", ");
+        self.options
+            .push(format!("The {key} is {others} or {last}."));
+        match values.contains(&Value::Null) {
+            true => "<string or null>".to_owned(),
+            false => "<string>".to_owned(),
+        }
     }
 
     fn object(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {
@@ -211,6 +236,7 @@ impl<'a> Sketch<'a> {
         let required = fields.get("required").and_then(Value::as_array);
         let required =
             FxHashSet::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
+        let is_outermost = (self.root.as_object()).is_some_and(|root| std::ptr::eq(root, fields));
         let mut members = Vec::new();
         for (key, schema) in entries("properties") {
             let mark = if required.contains(key.as_str()) {
@@ -218,9 +244,11 @@ impl<'a> Sketch<'a> {
             } else {
                 "?"
             };
+            self.key = is_outermost.then_some(key);
             let key = Value::from(key.as_str());
             members.push(format!("{key}{mark}: {}", self.value(schema, depth)));
         }
+        self.key = None;
         for (pattern, schema) in entries("patternProperties") {
             members.push(format!("/{pattern}/: {}", self.value(schema, depth)));
         }

@@ -358,6 +358,25 @@ fn a_string_short_of_its_least_characters_is_bounded() {
 }
 
 #[test]
+fn the_words_of_an_outermost_key_are_listed_ahead_of_the_sketch() {
+    let properties = json!({
+        "size": {"$ref": "#/$defs/size"},
+        "stars": {"enum": [1, 2]},
+        "box": {"properties": {"size": {"enum": ["tall", "flat"]}}},
+    });
+    let sizes = json!({"size": {"enum": ["small", "large", null]}});
+    let prompts = schema(json!({"properties": properties, "$defs": sizes})).prompts();
+    assert_eq!(
+        Vec::from_iter(prompts[0].lines()),
+        [
+            "The size is small, large or null.",
+            "Answer with JSON of this form:",
+            r#"{"size"?: <string or null>, "stars"?: <1 or 2>, "box"?: {"size"?: <tall or flat>}}"#,
+        ]
+    );
+}
+
+#[test]
 fn the_prompt_sketches_the_schema_and_can_be_shortened() {
     let properties = json!({
         "age": {"type": "integer", "minimum": 0, "description": "In years"},
