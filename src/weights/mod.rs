@@ -19,7 +19,7 @@ mod unpack;
 mod weight;
 
 pub use architecture::{ActivationFunction, Architecture, Family, FeedForward, QueryKeyNorms};
-pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES};
+pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES, NVFP4_UNIT};
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};
 pub use checkpoint::{Checkpoint, Description};

@@ -19,7 +19,8 @@ from safetensors.numpy import save_file
 
 Shapes = dict[str, tuple[int, ...]]
 
-FORMATS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 F16 BF16 F32"
+FORMATS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 NVFP4"
+FORMATS += " TQ1_0 TQ2_0 F16 BF16 F32"
 RANDOM = np.random.default_rng(0)
 
 
@@ -135,7 +136,8 @@ def families() -> Iterator[tuple[str, Family, list[Shapes]]]:
     caps = {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
     gemma = Family("gemma2", 256_000, 2304, 9216, 8, 4, 256, caps)
     norms = gemma.norms("ffn", "post_attention", "post_ffw")
-    yield "gemma2-2b", gemma, [gemma.projections() | gemma.feed_forward() | norms] * 6
+    # ik_llama.cpp knows Gemma 2 only by its real depths.
+    yield "gemma2-2b", gemma, [gemma.projections() | gemma.feed_forward() | norms] * 26
 
     glm = Family("glm4", 151_552, 4096, 13_696, 32, 2, 128, {"rope.dimension_count": 64})
     fused = {"ffn_up": (2 * 13_696, 4096), "ffn_down": (4096, 13_696)}
@@ -181,7 +183,8 @@ def write_gguf(path: Path, family: Family, layers: list[Shapes], kind: Type) -> 
         "token_embd": (family.vocabulary, family.hidden),
         "output_norm": (family.hidden,),
     }
-    if family.architecture in ("phi3", "glm4", "olmo2", "phi2"):
+    # llama.cpp refuses a tied output matrix of NVFP4.
+    if family.architecture in ("phi3", "glm4", "olmo2", "phi2") or kind == Type.NVFP4:
         shapes["output"] = shapes["token_embd"]
     if family.architecture in ("phi2", "starcoder2"):
         shapes["output_norm.bias"] = (family.hidden,)

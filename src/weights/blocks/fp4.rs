@@ -13,7 +13,7 @@ const DEVIATION: f32 = 5.9;
 
 /// An NVFP4 scale has the bits that follow a half float's sign and top exponent bit. This makes up
 /// for the other exponent bias, and for the doubled values.
-const NVFP4_UNIT: f32 = 128.0;
+pub const NVFP4_UNIT: f32 = 128.0;
 
 /// Exponent 1, codes 16.
 pub fn mxfp4(block: &[u8], output: &mut Unpacked) {

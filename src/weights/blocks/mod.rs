@@ -9,7 +9,7 @@ mod plain;
 mod scales;
 mod ternary;
 
-pub use fp4::FP4_VALUES;
+pub use fp4::{FP4_VALUES, NVFP4_UNIT};
 pub use iq4::IQ4_VALUES;
 use scales::Scales::{self, Half, Other, Pair};
 

@@ -4,16 +4,17 @@ use super::{Destination, Rows, Unpacker, general};
 use crate::backend::cpu::isa::{Isa, NIBBLE, SIGNED, UNSIGNED};
 use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
 use crate::backend::cpu::kernels::unrolled;
-use crate::weights::{BlockFormat, FP4_VALUES, IQ4_VALUES};
+use crate::weights::{BlockFormat, FP4_VALUES, IQ4_VALUES, NVFP4_UNIT};
 
-/// The size of the lowest MXFP4 value.
-const MXFP4_ZERO: u8 = 12;
+/// The size of the lowest 4-bit float.
+const FP4_ZERO: u8 = 12;
 
 macro_rules! formats {
     ($($format:ident => $routine:ident, $codes:ident, $zero:expr;)*) => {
         pub fn coding(format: BlockFormat) -> Coding {
             let (codes, zero) = match format {
                 $(BlockFormat::$format => ($codes, $zero),)*
+                #[allow(unreachable_patterns, reason = "a new format needs no routine here")]
                 _ => return general::coding(format),
             };
             let (halved, has_offset) = (format.group() < BLOCK, format.has_minimum());
@@ -46,6 +47,7 @@ macro_rules! formats {
                     }
                     *to.ahead = unpacker.prefetcher;
                 }),)*
+                #[allow(unreachable_patterns, reason = "as above")]
                 // SAFETY: passed on from the caller.
                 _ => unsafe { general::unpack::<I, LONE>(isa, format, rows, blocks, to) },
             }
@@ -67,7 +69,10 @@ formats! {
     Q6K => q6_k, UNSIGNED, 32;
     Iq4Nl => iq4_nl, SIGNED, 0;
     Iq4Xs => iq4_xs, SIGNED, 0;
-    Mxfp4 => mxfp4, UNSIGNED, MXFP4_ZERO;
+    Mxfp4 => mxfp4, UNSIGNED, FP4_ZERO;
+    Nvfp4 => nvfp4, UNSIGNED, FP4_ZERO;
+    Tq1_0 => tq1_0, NIBBLE, 1;
+    Tq2_0 => tq2_0, NIBBLE, 1;
 }
 
 const fn raised(values: [i8; 16], by: u8) -> [u8; 16] {
@@ -179,8 +184,88 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
         let isa = self.isa;
         let power = isa.floats_of_bits(isa.shift_left(self.bits(self.words(0)[0], 0, 8), 23));
         self.put_scale(0, 0, isa.multiply(power, isa.floats(0.5)));
-        let table = const { raised(FP4_VALUES, MXFP4_ZERO) };
+        let table = const { raised(FP4_VALUES, FP4_ZERO) };
         self.put_codes(0, self.looked_up(table, self.nibbles(1)));
+    }
+
+    #[inline(always)]
+    fn nvfp4(&mut self) {
+        let (isa, [scales, ..]) = (self.isa, self.words(0));
+        for group in 0..4 {
+            let [scale, _] = isa.halves(isa.shift_left(self.bits(scales, 8 * group, 7), 7));
+            let scale = isa.multiply(scale, isa.floats(NVFP4_UNIT));
+            // The pattern of NaN, which is the highest, is read as 0.
+            let below = isa.subtract(isa.floats(1.875 * NVFP4_UNIT), scale);
+            let scale = isa.multiply(scale, isa.min(isa.floats(1.0), below));
+            self.put_scale(group / 2, group % 2, scale);
+        }
+        let (words, table) = (self.wide_words(4), const { raised(FP4_VALUES, FP4_ZERO) });
+        unrolled!(block in [0, 1] {
+            let mut codes = words;
+            for index in 0..8 {
+                let word = words[4 * block + index / 4 * 2 + index % 2];
+                codes[index] = self.field(word, index / 2 % 2 * 4, 4, 0);
+            }
+            self.put_codes(block, self.looked_up(table, codes));
+        });
+    }
+
+    /// Gives all eight tile blocks the half float that ends at byte `end`.
+    #[inline(always)]
+    fn put_last_half(&self, end: usize) {
+        let [_, scale] = self.isa.halves(self.words(end - 16)[3]);
+        for block in 0..8 {
+            self.put_scale(block, 0, scale);
+        }
+    }
+
+    /// A digit of each byte, read as a fraction in base 3.
+    #[inline(always)]
+    fn ternary_digits(&self, word: I::Ints, place: usize) -> I::Ints {
+        let (isa, mut digits) = (self.isa, self.isa.ints(0));
+        // Every other byte at a time, so that the products have room.
+        let low_bytes = isa.ints(0x00ff_00ff);
+        for from in [0, 8] {
+            let bytes = isa.and(isa.shift_right(word, from), low_bytes);
+            let rest = isa.multiply_ints(bytes, isa.ints(3u32.pow(place as u32)));
+            let tripled = isa.multiply_ints(isa.and(rest, low_bytes), isa.ints(3));
+            let carried = isa.and(tripled, isa.ints(0x0300_0300));
+            digits = isa.or(digits, isa.shift_right(carried, 8 - from));
+        }
+        digits
+    }
+
+    #[inline(always)]
+    fn tq1_0(&mut self) {
+        self.put_last_half(54);
+        let (first, second, last) = (self.wide_words(0), self.words(32), self.words(36)[3]);
+        unrolled!(block in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let mut codes = first;
+            for index in 0..8 {
+                codes[index] = match 8 * block + index {
+                    ..40 => self.ternary_digits(first[index], block),
+                    word @ 40..60 => self.ternary_digits(second[word % 4], word / 4 - 10),
+                    word => self.ternary_digits(last, word - 60),
+                };
+            }
+            self.put_codes(block, codes);
+        });
+    }
+
+    #[inline(always)]
+    fn tq2_0(&mut self) {
+        self.put_last_half(66);
+        self.put_two_bit_codes(0);
+    }
+
+    #[inline(always)]
+    fn put_two_bit_codes(&mut self, offset: usize) {
+        for half in 0..2 {
+            let words = self.wide_words(offset + 32 * half);
+            unrolled!(quarter in [0, 1, 2, 3] {
+                self.put_codes(4 * half + quarter, self.fields(words, 2 * quarter, 2, 0));
+            });
+        }
     }
 
     #[inline(always)]
@@ -213,12 +298,7 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
                 self.times(minimum_unit, self.bits(word, from + 4, 4), 0.0),
             );
         }
-        for half in 0..2 {
-            let words = self.wide_words(16 + 32 * half);
-            unrolled!(quarter in [0, 1, 2, 3] {
-                self.put_codes(4 * half + quarter, self.fields(words, 2 * quarter, 2, 0));
-            });
-        }
+        self.put_two_bit_codes(16);
     }
 
     #[inline(always)]
