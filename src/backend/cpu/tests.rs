@@ -11,7 +11,7 @@ use super::machine::Machine;
 use super::matrix::Matrix;
 use super::packed::Input;
 use crate::backend::program::Activation;
-use crate::weights::{BlockFormat, FloatType, Format, Weight, random};
+use crate::weights::{Block, BlockFormat, Bytes, FloatType, Format, Weight, random};
 
 fn available() -> impl Iterator<Item = Arc<dyn Kernels>> {
     kernels::all()
@@ -102,6 +102,34 @@ fn codes_multiply_at_any_token_count() {
     for format in [BlockFormat::Q8_0, BlockFormat::Q2K] {
         for tokens in 2..=7 {
             assert_multiplies(Format::Block(format), [72, 512], tokens);
+        }
+    }
+}
+
+#[test]
+fn the_greatest_sums_of_five_and_six_bit_codes_do_not_overflow() {
+    let one = half::f16::ONE.to_le_bytes();
+    for (fill, five, six) in [(0x00, -16.0, -32.0), (0xff, 15.0, 31.0)] {
+        let q5_0 = [&one[..], &[fill; 20]].concat().repeat(8);
+        let q6_k = [&[fill; 192][..], &[1; 16], &one].concat();
+        for (format, row, value) in [
+            (BlockFormat::Q5_0, q5_0, five),
+            (BlockFormat::Q6K, q6_k, six),
+        ] {
+            let weight = Weight::Block(Block {
+                format,
+                rows: 1,
+                columns: 256,
+                data: Bytes::new(row),
+            });
+            for kernels in available() {
+                let found = product(
+                    kernels,
+                    &weight,
+                    [[127.0; 256], [-127.0; 256]].as_flattened(),
+                );
+                assert_eq!(found, [127.0, -127.0].map(|x| 256.0 * value * x));
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Isa, NIBBLE, SIGNED, intrinsics, pin};
+use super::{Isa, SIGNED, intrinsics, pin};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -29,7 +29,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
 
     type Ints = __m256i;
     type Floats = __m256;
-    type Signs = [u32; 8];
+    type Extra = [u32; 8];
 
     fn name(self) -> &'static str {
         if VNNI { "avx-vnni" } else { "avx2" }
@@ -105,31 +105,18 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             if VNNI {
                 return _mm256_dpbusd_avx_epi32(sums, weights, x);
             }
-            let pairs = if CODES == SIGNED {
-                _mm256_maddubs_epi16(x, weights)
-            } else {
-                _mm256_maddubs_epi16(weights, x)
-            };
-            self.pin(if CODES == NIBBLE {
-                _mm256_add_epi16(sums, pairs)
-            } else {
+            self.pin(if CODES == SIGNED {
+                let pairs = _mm256_maddubs_epi16(x, weights);
                 _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            } else {
+                _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, x))
             })
         }
     }
 
     #[inline(always)]
-    fn begin_dot<const CODES: u8>(self, start: __m256i) -> __m256i {
-        if !VNNI && CODES == NIBBLE {
-            self.ints(0)
-        } else {
-            start
-        }
-    }
-
-    #[inline(always)]
     fn end_dot<const CODES: u8>(self, sums: __m256i, start: __m256i) -> __m256i {
-        if !VNNI && CODES == NIBBLE {
+        if !VNNI && CODES != SIGNED {
             // SAFETY: `self` proves that the CPU has the instructions.
             unsafe { _mm256_add_epi32(start, _mm256_madd_epi16(sums, _mm256_set1_epi16(1))) }
         } else {

@@ -50,7 +50,7 @@ impl Isa for Avx512 {
 
     type Ints = __m512i;
     type Floats = __m512;
-    type Signs = [u32; 0];
+    type Extra = [u32; 0];
 
     fn name(self) -> &'static str {
         "avx512"

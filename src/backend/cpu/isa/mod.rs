@@ -12,7 +12,8 @@ pub mod portable;
 
 /// Weight codes under 16, whose products a whole block can sum in 16 bits.
 pub const NIBBLE: u8 = 0;
-/// Weight codes under 128.
+/// Weight codes under 32, or under 64 in groups of 16. Taken from the middle of that range, their
+/// products can be summed in 16 bits too.
 pub const UNSIGNED: u8 = 1;
 /// Any signed byte, plus `Isa::SIGNED_BIAS`.
 pub const SIGNED: u8 = 2;
@@ -23,7 +24,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// What a signed code must be raised by, where the dot product takes unsigned weights.
     const SIGNED_BIAS: u8;
     /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes. For the last it then
-    /// takes the activations' magnitudes.
+    /// takes the activations' magnitudes, and for the others it keeps two 16-bit sums in a lane.
     const TELLS_CODES_APART: bool = false;
     /// Vectors of sums that the quantized and the float matmul keep in registers.
     const INTEGER_SUMS: usize;
@@ -34,7 +35,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     type Ints: Copy;
     type Floats: Copy;
     /// Room for a byte for each activation of a block, if `TELLS_CODES_APART`.
-    type Signs: AsRef<[u32]> + AsMut<[u32]>;
+    type Extra: AsRef<[u32]> + AsMut<[u32]>;
 
     fn name(self) -> &'static str;
 
@@ -76,12 +77,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         x: Self::Ints,
     ) -> Self::Ints;
 
-    /// The first `sums` of up to eight `dot`s that are to be added to `start`.
-    #[inline(always)]
-    fn begin_dot<const CODES: u8>(self, start: Self::Ints) -> Self::Ints {
-        start
-    }
-
+    /// Where `dot` keeps 16-bit sums, adds them to `start`.
     #[inline(always)]
     fn end_dot<const CODES: u8>(self, sums: Self::Ints, _start: Self::Ints) -> Self::Ints {
         sums

@@ -38,7 +38,7 @@ impl Isa for Neon {
 
     type Ints = uint32x4_t;
     type Floats = float32x4_t;
-    type Signs = [u32; 0];
+    type Extra = [u32; 0];
 
     fn name(self) -> &'static str {
         "neon"

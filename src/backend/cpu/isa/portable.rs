@@ -29,7 +29,7 @@ impl Isa for Portable {
 
     type Ints = Ints;
     type Floats = Floats;
-    type Signs = [u32; 0];
+    type Extra = [u32; 0];
 
     fn name(self) -> &'static str {
         "portable"

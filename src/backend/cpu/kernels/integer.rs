@@ -40,8 +40,8 @@ pub struct Quantized<I: Isa> {
     scale: f32,
     /// `scale * Σ codes`, per group.
     totals: [f32; 2],
-    /// All ones for each negative code, where `splits_signs`.
-    signs: I::Signs,
+    /// What `split_signs` or `centre` leaves.
+    extra: I::Extra,
 }
 
 /// AVX2's `vpmaddubsw` saturates on 8-bit weights raised to be unsigned. So there the activations
@@ -51,6 +51,16 @@ const fn splits_signs<I: Isa>(codes: u8) -> bool {
 }
 
 impl<I: Isa> Quantized<I> {
+    /// The `sums` that a group's first `dot` adds to.
+    #[inline(always)]
+    fn begin<const CODES: u8>(&self, isa: I, group: usize) -> I::Ints {
+        isa.ints(match CODES {
+            NIBBLE if I::TELLS_CODES_APART => 0,
+            UNSIGNED if I::TELLS_CODES_APART => self.extra.as_ref()[group],
+            _ => self.starts[group],
+        })
+    }
+
     /// Adds the products of four columns to the `sums` of each vector of `weights`.
     #[inline(always)]
     fn dot<const CODES: u8, const SIDES: usize>(
@@ -62,7 +72,7 @@ impl<I: Isa> Quantized<I> {
     ) {
         let four = isa.ints(self.codes[word]);
         if splits_signs::<I>(CODES) {
-            let signs = isa.ints(self.signs.as_ref()[word]);
+            let signs = isa.ints(self.extra.as_ref()[word]);
             for weights in &mut weights {
                 *weights = isa.xor(*weights, signs);
             }
@@ -72,14 +82,32 @@ impl<I: Isa> Quantized<I> {
         }
     }
 
-    /// Leaves the codes' magnitudes, and returns the sum of the negative ones'.
+    /// Starts a lane's two 16-bit sums so that they end as if each weight were taken from the middle
+    /// of its range, and so fit however they wrapped on the way. `starts` makes up for it.
+    #[inline(always)]
+    fn centre<const GROUPS: usize>(&mut self) {
+        let middle = 16 * GROUPS as i16;
+        for (group, words) in self.codes.chunks_exact(BLOCK / 4 / GROUPS).enumerate() {
+            let mut lowered = [0i16; 2];
+            for &word in words {
+                let [a, b, c, d] = word.to_le_bytes().map(|code| i16::from(code as i8));
+                lowered = [lowered[0] - middle * (a + b), lowered[1] - middle * (c + d)];
+            }
+            self.extra.as_mut()[group] = bytemuck::cast(lowered);
+            let raise = -i32::from(lowered[0]) - i32::from(lowered[1]);
+            self.starts[group] = self.starts[group].wrapping_add_signed(raise);
+        }
+    }
+
+    /// Leaves the codes' magnitudes and all ones for each negative one, and returns the sum of the
+    /// negative ones' magnitudes.
     #[inline(always)]
     fn split_signs(&mut self) -> u32 {
         let codes = bytemuck::cast_slice_mut::<_, i8>(&mut self.codes);
         let mut below = 0;
         for (code, sign) in codes
             .iter_mut()
-            .zip(bytemuck::cast_slice_mut(self.signs.as_mut()))
+            .zip(bytemuck::cast_slice_mut(self.extra.as_mut()))
         {
             (*sign, *code) = (*code >> 7, code.wrapping_abs());
             below += u32::from((*code & *sign) as u8);
@@ -150,7 +178,7 @@ pub fn add_block<I: Isa>(
     ) -> I::Floats {
         let count = 1 + usize::from(coding.halved);
         for (group, weights) in groups[..count].iter().enumerate() {
-            let mut sums = [isa.begin_dot::<CODES>(isa.ints(x.starts[group]))];
+            let mut sums = [x.begin::<CODES>(isa, group)];
             for step in 0..8 / count {
                 let word = 4 * group + step;
                 x.dot::<CODES, 1>(isa, word, [codes[word]], &mut sums);
@@ -222,6 +250,11 @@ pub unsafe fn quantize<I: Isa>(
         }
         if splits_signs::<I>(coding.codes) {
             quantized.starts[0] = quantized.starts[0].wrapping_add(quantized.split_signs());
+        } else if I::TELLS_CODES_APART && coding.codes == UNSIGNED {
+            match coding.halved {
+                true => quantized.centre::<2>(),
+                false => quantized.centre::<1>(),
+            }
         }
     }
 }
@@ -356,8 +389,7 @@ unsafe fn some_tokens<
                 for group in 0..GROUPS {
                     let mut ints = [[isa.ints(0); SIDES]; TOKENS];
                     for token in 0..TOKENS {
-                        ints[token] =
-                            [isa.begin_dot::<CODES>(isa.ints(x(token).starts[group])); SIDES];
+                        ints[token] = [x(token).begin::<CODES>(isa, group); SIDES];
                     }
                     unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
                         if step < BLOCK / 4 / GROUPS {

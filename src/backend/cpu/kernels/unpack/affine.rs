@@ -19,7 +19,7 @@ pub struct Affine {
 pub fn coding(bits: usize) -> Coding {
     let codes = match bits {
         ..=4 => NIBBLE,
-        5..=7 => UNSIGNED,
+        5 => UNSIGNED,
         _ => SIGNED,
     };
     Coding {
@@ -104,6 +104,12 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
             }
             let twos = self.spread(four, (1 << (2 * bits)) - 1, 16, 2 * bits);
             codes[index] = self.spread(twos, ((1 << bits) - 1) * 0x0001_0001, 8, bits);
+            if self.coding.codes == SIGNED {
+                codes[index] = isa.or(
+                    codes[index],
+                    isa.ints(u32::from(I::SIGNED_BIAS) * 0x0101_0101),
+                );
+            }
         }
         self.put_codes(0, codes);
     }

@@ -13,11 +13,11 @@ thread_local! {
     static LANES: RefCell<Unpacked> = RefCell::default();
 }
 
-/// Codes of 8 bits must come in groups of 32: AVX2 makes up for their signs once a block.
+/// Codes of over 6 bits must come in groups of 32: AVX2 makes up for their signs once a block.
 pub fn coding(format: BlockFormat) -> Coding {
     let (codes, zero) = match format.code_bits() {
         ..=4 => (NIBBLE, format.lift()),
-        5..=7 => (UNSIGNED, format.lift()),
+        bits if format.group() << bits <= 32 * BLOCK => (UNSIGNED, format.lift()),
         _ => (SIGNED, 0),
     };
     Coding {
