@@ -14,9 +14,9 @@ use crate::backend::program::Activation;
 /// Activations that stay in the second-level cache while a task's units pass over them; likewise
 /// the weights of two pieces, one in use and one on its way.
 const SLAB_BYTES: usize = 448 << 10;
-/// One token waits for memory, which is fastest when each of the prefetcher's streams spans pages.
-/// So its pieces have the first size, and up to the second where that leaves enough to share out.
-const LONE_PIECE_BYTES: [usize; 2] = [30 << 10, 64 << 10];
+/// A few tokens wait for memory, which is fastest when each of the prefetcher's streams spans pages.
+/// So their pieces have the first size, and up to the second where that leaves enough to share out.
+const UNTILED_PIECE_BYTES: [usize; 2] = [30 << 10, 64 << 10];
 /// Units in a task whose activations take several slabs.
 const UNITS_PER_SLAB: usize = 4;
 
@@ -130,12 +130,12 @@ fn tasks<'a>(
 ) -> impl Iterator<Item = Task<'a>> {
     let Factor { matrix, input } = factors[0];
     let (units, unit_bytes) = (matrix.units(), matrix.bytes() / matrix.units());
-    let height = match input.tokens {
-        1 => {
-            let [least, most] = LONE_PIECE_BYTES.map(|bytes| bytes.div_ceil(unit_bytes));
-            (units / (16 * shares)).clamp(least, most)
-        }
-        _ => TILE_UNITS,
+    let needs_tile = |factor: &Factor| factor.matrix.encoding.needs_tile(input.tokens);
+    let height = if factors.iter().any(needs_tile) {
+        TILE_UNITS
+    } else {
+        let [least, most] = UNTILED_PIECE_BYTES.map(|bytes| bytes.div_ceil(unit_bytes));
+        (units / (16 * shares)).clamp(least, most)
     };
     let tiles = matrix.columns.div_ceil(input.tile_columns());
     let slabs = (tiles * input.tile_bytes())

@@ -93,6 +93,7 @@ fn assert_multiplies(format: Format, [rows, columns]: [usize; 2], tokens: usize)
 fn every_format_multiplies_exactly_and_alike_on_every_instruction_set() {
     for format in Format::all() {
         assert_multiplies(format, [104, 768], 1);
+        assert_multiplies(format, [72, 768], 2);
         assert_multiplies(format, [72, 256], 13);
     }
 }

@@ -42,6 +42,20 @@ fn transposed_quarters([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
     ]
 }
 
+/// Within each 128 bits, vector `i` gets the four rows' half `2i`, then their half `2i + 1`.
+#[target_feature(enable = "avx512bw")]
+#[inline]
+fn fours_of_halves([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
+    let (ab_low, ab_high) = (_mm512_unpacklo_epi16(a, b), _mm512_unpackhi_epi16(a, b));
+    let (cd_low, cd_high) = (_mm512_unpacklo_epi16(c, d), _mm512_unpackhi_epi16(c, d));
+    [
+        _mm512_unpacklo_epi32(ab_low, cd_low),
+        _mm512_unpackhi_epi32(ab_low, cd_low),
+        _mm512_unpacklo_epi32(ab_high, cd_high),
+        _mm512_unpackhi_epi32(ab_high, cd_high),
+    ]
+}
+
 impl Isa for Avx512 {
     const LANES: usize = 16;
     const SIGNED_BIAS: u8 = 128;
@@ -138,6 +152,31 @@ impl Isa for Avx512 {
             let ([a, b, c, d], [e, f, g, h]) =
                 (transposed_quarters(low), transposed_quarters(high));
             [a, b, c, d, e, f, g, h]
+        }
+    }
+
+    /// Transposing the halves themselves leaves them as the conversion takes them.
+    #[inline(always)]
+    unsafe fn transposed_halves(self, first: *const u8, stride: usize) -> [__m512; 16] {
+        // SAFETY: the caller vouches for the 16 rows.
+        unsafe {
+            let mut rows = [_mm512_setzero_si512(); 8];
+            for (index, vector) in rows.iter_mut().enumerate() {
+                let row = |half: usize| first.add((8 * half + index) * stride).cast();
+                let early = _mm512_castsi256_si512(_mm256_loadu_si256(row(0)));
+                *vector = _mm512_inserti64x4::<1>(early, _mm256_loadu_si256(row(1)));
+            }
+            let [a, b, c, d, e, f, g, h] = rows;
+            let (early, late) = (fours_of_halves([a, b, c, d]), fours_of_halves([e, f, g, h]));
+            let mut columns = [_mm512_setzero_ps(); 16];
+            for column in 0..8 {
+                let order = [0i64, 8, 4, 12, 2, 10, 6, 14].map(|four| four + column as i64 % 2);
+                let order = transmute::<[i64; 8], __m512i>(order);
+                let both = _mm512_permutex2var_epi64(early[column / 2], order, late[column / 2]);
+                columns[column] = _mm512_cvtph_ps(_mm512_castsi512_si256(both));
+                columns[column + 8] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64::<1>(both));
+            }
+            columns
         }
     }
 

@@ -112,6 +112,21 @@ pub trait Isa: Copy + Send + Sync + 'static {
         [a, b, c, d, e, f, g, h]
     }
 
+    /// Lane `r` of vector `i` is half float `i` of the 32 bytes at `first + r * stride`.
+    ///
+    /// # Safety
+    /// Those bytes must be readable.
+    #[inline(always)]
+    unsafe fn transposed_halves(self, first: *const u8, stride: usize) -> [Self::Floats; 16] {
+        let mut columns = [self.floats(0.0); 16];
+        // SAFETY: passed on from the caller.
+        let words = unsafe { self.transposed_wide(first, stride) };
+        for (pair, word) in columns.as_chunks_mut().0.iter_mut().zip(words) {
+            *pair = self.halves(word);
+        }
+        columns
+    }
+
     /// # Safety
     /// `LANES` values must be readable.
     unsafe fn load_halves(self, from: *const u16) -> Self::Floats;

@@ -36,17 +36,26 @@ impl Element for half::f16 {
     }
 }
 
-/// The two values in each lane, or the one and a zero if they are `F32`.
+/// The values in `words`, in order. If they are `F32` they fill only half of the result.
 #[inline(always)]
-fn widen_word<I: Isa>(isa: I, float: FloatType, word: I::Ints) -> [I::Floats; 2] {
-    match float {
-        FloatType::F32 => [isa.floats_of_bits(word), isa.floats(0.0)],
-        FloatType::F16 => isa.halves(word),
-        FloatType::Bf16 => [
-            isa.floats_of_bits(isa.shift_left(word, 16)),
-            isa.floats_of_bits(isa.and(word, isa.ints(0xffff_0000))),
-        ],
+fn widen_each<I: Isa, const WORDS: usize, const VALUES: usize>(
+    isa: I,
+    float: FloatType,
+    words: [I::Ints; WORDS],
+) -> [I::Floats; VALUES] {
+    let mut values = [isa.floats(0.0); VALUES];
+    for (index, word) in words.into_iter().enumerate() {
+        let first = index * 4 / float.bytes();
+        [values[first], values[first + 1]] = match float {
+            FloatType::F32 => [isa.floats_of_bits(word), isa.floats(0.0)],
+            FloatType::F16 => isa.halves(word),
+            FloatType::Bf16 => [
+                isa.floats_of_bits(isa.shift_left(word, 16)),
+                isa.floats_of_bits(isa.and(word, isa.ints(0xffff_0000))),
+            ],
+        };
     }
+    values
 }
 
 /// The values in 16 bytes of each row; only the first four if they are `F32`.
@@ -55,73 +64,78 @@ fn widen_word<I: Isa>(isa: I, float: FloatType, word: I::Ints) -> [I::Floats; 2]
 /// The bytes must be readable.
 #[inline(always)]
 pub unsafe fn widen_words<I: Isa>(isa: I, float: FloatType, rows: Rows) -> [I::Floats; 8] {
-    let mut values = [isa.floats(0.0); 8];
     // SAFETY: passed on from the caller.
-    let words = unsafe { isa.transposed(rows.first, rows.stride) };
-    for (index, word) in words.into_iter().enumerate() {
-        let first = index * 4 / float.bytes();
-        [values[first], values[first + 1]] = widen_word(isa, float, word);
+    widen_each(isa, float, unsafe {
+        isa.transposed(rows.first, rows.stride)
+    })
+}
+
+/// As `widen_words`, for 32 bytes.
+#[inline(always)]
+unsafe fn widen_wide<I: Isa>(isa: I, float: FloatType, rows: Rows) -> [I::Floats; 16] {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match float {
+            FloatType::F16 => isa.transposed_halves(rows.first, rows.stride),
+            _ => widen_each(isa, float, isa.transposed_wide(rows.first, rows.stride)),
+        }
     }
-    values
 }
 
 /// Where widened weights go.
-pub enum Widened<'a> {
+pub enum Widened<'a, const TOKENS: usize> {
     Tile(&'a mut [[f32; UNIT_ROWS]; TILE_COLUMNS]),
-    /// One token has no use for a tile: its `x` multiplies the weights while they are in registers.
-    Lone {
-        x: &'a [f32; TILE_COLUMNS],
-        sums: &'a mut Sums,
+    /// A few tokens have no use for a tile: their `x` multiplies the weights while those are in
+    /// registers.
+    Few {
+        x: &'a [[f32; TILE_COLUMNS]; TOKENS],
+        sums: &'a mut [Sums; TOKENS],
     },
 }
 
-/// Widens `columns` columns of `UNIT_ROWS` rows. `Lone` needs a multiple of 16.
+/// Widens `columns` columns of `UNIT_ROWS` rows. `Few` needs a multiple of 16.
 ///
 /// # Safety
 /// The rows must be readable up to the next multiple of 32 bytes.
 #[inline(always)]
-pub unsafe fn widen<I: Isa>(
+pub unsafe fn widen<I: Isa, const TOKENS: usize>(
     isa: I,
     float: FloatType,
     rows: Rows,
     columns: usize,
-    mut to: Widened,
+    mut to: Widened<TOKENS>,
     ahead: &mut Prefetcher,
 ) {
-    let (at_once, in_word) = (32 / float.bytes(), 4 / float.bytes());
-    let work = UNPACK_WORK + f32::from(matches!(to, Widened::Lone { .. }));
+    let (at_once, work) = (32 / float.bytes(), UNPACK_WORK + TOKENS as f32);
     let mut prefetcher = ahead.paced(work * (at_once * I::LANES) as f32 / (32 * UNIT_ROWS) as f32);
     for row in (0..UNIT_ROWS).step_by(I::LANES) {
+        let mut totals = [isa.floats(0.0); TOKENS];
+        if let Widened::Few { sums, .. } = &to {
+            for token in 0..TOKENS {
+                totals[token] = isa.load(&sums[token].0[row..]);
+            }
+        }
         for first in (0..columns.min(TILE_COLUMNS).div_ceil(at_once)).map(|piece| piece * at_once) {
             prefetcher.tick();
-            let from = rows.at(row, first * float.bytes());
             // SAFETY: passed on from the caller.
-            let words = unsafe { isa.transposed_wide(from.first, from.stride) };
-            match &mut to {
-                Widened::Tile(tile) => {
-                    for (word, columns) in words
-                        .into_iter()
-                        .zip(tile[first..][..at_once].chunks_exact_mut(in_word))
-                    {
-                        for (values, column) in
-                            widen_word(isa, float, word).into_iter().zip(columns)
-                        {
-                            isa.store(&mut column[row..], values);
+            let values = unsafe { widen_wide(isa, float, rows.at(row, first * float.bytes())) };
+            for column in 0..at_once {
+                match &mut to {
+                    Widened::Tile(tile) => {
+                        isa.store(&mut tile[first + column][row..], values[column])
+                    }
+                    Widened::Few { x, .. } => {
+                        for token in 0..TOKENS {
+                            let x = isa.floats(x[token][first + column]);
+                            totals[token] = isa.fused(values[column], x, totals[token]);
                         }
                     }
                 }
-                Widened::Lone { x, sums } => {
-                    let mut total = isa.load(&sums.0[row..]);
-                    for (word, x) in words
-                        .into_iter()
-                        .zip(x[first..][..at_once].chunks_exact(in_word))
-                    {
-                        for (values, &x) in widen_word(isa, float, word).into_iter().zip(x) {
-                            total = isa.fused(values, isa.floats(x), total);
-                        }
-                    }
-                    isa.store(&mut sums.0[row..], total);
-                }
+            }
+        }
+        if let Widened::Few { sums, .. } = &mut to {
+            for token in 0..TOKENS {
+                isa.store(&mut sums[token].0[row..], totals[token]);
             }
         }
     }

@@ -32,6 +32,9 @@ pub const UNIT_ROWS: usize = 32;
 pub const TILE_UNITS: usize = 2;
 /// Unpacking a block of a unit takes about as long as multiplying it by this many tokens.
 pub const UNPACK_WORK: f32 = 4.0;
+/// Up to so many tokens, weights are multiplied straight from the registers, with no tile.
+const FEW_FOR_CODES: usize = 2;
+const FEW_FOR_FLOATS: usize = 4;
 /// Floats from one row of attention's scratch to the next: room for the largest head or a block of
 /// positions, and no multiple of the cache's way size.
 pub const ATTENTION_STRIDE: usize = 272;
@@ -63,6 +66,13 @@ impl Encoding {
             Self::Float(_) => None,
             Self::Block(format) => Some(blocks::coding(format)),
             Self::Affine(affine) => Some(affine::coding(affine.bits)),
+        }
+    }
+
+    pub fn needs_tile(self, tokens: usize) -> bool {
+        match self {
+            Self::Float(_) => tokens > FEW_FOR_FLOATS,
+            _ => tokens > FEW_FOR_CODES,
         }
     }
 

@@ -5,7 +5,10 @@ use std::ops::Range;
 use super::float::{self, TILE_COLUMNS, Widened};
 use super::integer::{self, BLOCK, Coding, Quantized, TILE_BLOCKS, TileBlock};
 use super::unpack::{Destination, Rows, affine, blocks};
-use super::{Encoding, Prefetcher, Sums, TILE_UNITS, Tile, UNIT_ROWS};
+use super::{
+    Encoding, FEW_FOR_CODES, FEW_FOR_FLOATS, Prefetcher, Sums, TILE_UNITS, Tile, UNIT_ROWS,
+    with_constant,
+};
 use crate::backend::cpu::isa::Isa;
 use crate::weights::FloatType;
 
@@ -14,7 +17,7 @@ pub struct Product {
     pub encoding: Encoding,
     /// Codes, scales and biases; only the first unless the encoding is affine.
     pub planes: [Rows; 3],
-    /// At most `TILE_UNITS`, unless there is only one token.
+    /// At most `TILE_UNITS`, unless so few tokens need no tile.
     pub units: usize,
     /// They start with a tile.
     pub columns: Range<usize>,
@@ -70,8 +73,7 @@ impl Product {
         let (units, rows, tokens) = (self.units, self.units * UNIT_ROWS, sums.len() / self.units);
         // SAFETY: passed on from the caller; the tile's size is asserted above.
         unsafe {
-            if tokens == 1 {
-                let sums = bytemuck::cast_slice_mut(sums);
+            if !self.encoding.needs_tile(tokens) {
                 let to = Destination {
                     tile,
                     rows,
@@ -79,7 +81,9 @@ impl Product {
                     sums,
                     ahead,
                 };
-                return self.unpack::<I, true>(isa, self.columns.clone(), to);
+                return with_constant!(TOKENS = tokens, at most FEW_FOR_CODES, {
+                    self.unpack::<I, TOKENS>(isa, self.columns.clone(), to)
+                });
             }
             assert!(units <= TILE_UNITS);
             for (index, columns) in self.tiles(TILE_BLOCKS * BLOCK) {
@@ -91,7 +95,7 @@ impl Product {
                     sums: &mut [],
                     ahead,
                 };
-                self.unpack::<I, false>(isa, columns, to);
+                self.unpack::<I, 0>(isa, columns, to);
                 let operands = integer::Operands {
                     tile,
                     units,
@@ -103,7 +107,7 @@ impl Product {
         }
     }
 
-    unsafe fn unpack<I: Isa, const LONE: bool>(
+    unsafe fn unpack<I: Isa, const TOKENS: usize>(
         &self,
         isa: I,
         columns: Range<usize>,
@@ -114,10 +118,10 @@ impl Product {
             match self.encoding {
                 Encoding::Block(format) => {
                     let rows = self.planes[0].at(0, self.encoding.bytes(columns.start));
-                    blocks::unpack::<I, LONE>(isa, format, rows, columns.len() / BLOCK, to);
+                    blocks::unpack::<I, TOKENS>(isa, format, rows, columns.len() / BLOCK, to);
                 }
                 Encoding::Affine(affine) => {
-                    affine::unpack::<I, LONE>(isa, affine, self.planes, columns, to)
+                    affine::unpack::<I, TOKENS>(isa, affine, self.planes, columns, to)
                 }
                 Encoding::Float(_) => unreachable!("floats have no codes"),
             }
@@ -156,14 +160,16 @@ impl Product {
                 )*}
             }};
         }
-        if tokens == 1 && self.columns.len().is_multiple_of(16) {
-            for (unit, sums) in sums.iter_mut().enumerate() {
-                for (index, columns) in self.tiles(TILE_COLUMNS) {
-                    let x = x(index).first_chunk().expect("a token has a tile");
-                    widen!(unit, columns, Widened::Lone { x, sums });
+        if !self.encoding.needs_tile(tokens) && self.columns.len().is_multiple_of(16) {
+            return with_constant!(TOKENS = tokens, at most FEW_FOR_FLOATS, {
+                for (unit, sums) in sums.as_chunks_mut::<TOKENS>().0.iter_mut().enumerate() {
+                    for (index, columns) in self.tiles(TILE_COLUMNS) {
+                        let x = x(index).as_chunks().0.first_chunk();
+                        let x = x.expect("each token has a tile");
+                        widen!(unit, columns, Widened::Few { x, sums });
+                    }
                 }
-            }
-            return;
+            });
         }
         for (index, columns) in self.tiles(TILE_COLUMNS) {
             for (pair, sums) in sums.chunks_mut(TILE_UNITS * tokens).enumerate() {
@@ -171,7 +177,7 @@ impl Product {
                 for unit in 0..units {
                     let room = tile.0[unit * columns.len()..].first_chunk_mut();
                     let room = room.expect("a tile has room for its units");
-                    widen!(TILE_UNITS * pair + unit, columns, Widened::Tile(room));
+                    widen!(TILE_UNITS * pair + unit, columns, Widened::<0>::Tile(room));
                 }
                 let operands = float::Operands {
                     tile: &tile.0[..units * columns.len()],

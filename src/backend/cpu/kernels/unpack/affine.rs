@@ -35,7 +35,7 @@ pub fn coding(bits: usize) -> Coding {
 ///
 /// # Safety
 /// As for that; also, each row must be followed by 16 readable bytes.
-pub unsafe fn unpack<I: Isa, const LONE: bool>(
+pub unsafe fn unpack<I: Isa, const TOKENS: usize>(
     isa: I,
     affine: Affine,
     [codes, scales, biases]: [Rows; 3],
@@ -47,7 +47,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     // The groups that one load brings from both planes.
     let at_once = 16 / affine.scales.bytes().max(affine.biases.bytes());
     with_constant!(BITS = affine.bits, at most 8, isa.vectorize(#[inline(always)] || {
-        let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(BITS), codes, &to);
+        let mut unpacker = Unpacker::<I, TOKENS>::new(isa, coding(BITS), codes, &to);
         for row in (0..to.rows).step_by(I::LANES) {
             unpacker.begin(row, &to);
             let (mut block, mut group) = (blocks.start, blocks.start / group_blocks);
@@ -73,7 +73,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     }));
 }
 
-impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
+impl<I: Isa, const TOKENS: usize> Unpacker<I, TOKENS> {
     /// 32 codes of a low-bit-first stream.
     #[inline(always)]
     fn stream(&mut self, bits: u32, scale: I::Floats, bias: I::Floats) {

@@ -25,7 +25,7 @@ macro_rules! formats {
         ///
         /// # Safety
         /// The rows must hold those columns, and the destination be what it says.
-        pub unsafe fn unpack<I: Isa, const LONE: bool>(
+        pub unsafe fn unpack<I: Isa, const TOKENS: usize>(
             isa: I,
             format: BlockFormat,
             rows: Rows,
@@ -35,7 +35,7 @@ macro_rules! formats {
             match format {$(
                 BlockFormat::$format => isa.vectorize(#[inline(always)] || {
                     let format = BlockFormat::$format;
-                    let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(format), rows, &to);
+                    let mut unpacker = Unpacker::<I, TOKENS>::new(isa, coding(format), rows, &to);
                     for row in (0..to.rows).step_by(I::LANES) {
                         unpacker.begin(row, &to);
                         for index in 0..blocks * BLOCK / format.weights() {
@@ -49,7 +49,7 @@ macro_rules! formats {
                 }),)*
                 #[allow(unreachable_patterns, reason = "as above")]
                 // SAFETY: passed on from the caller.
-                _ => unsafe { general::unpack::<I, LONE>(isa, format, rows, blocks, to) },
+                _ => unsafe { general::unpack::<I, TOKENS>(isa, format, rows, blocks, to) },
             }
         }
     };
@@ -85,7 +85,7 @@ const fn raised(values: [i8; 16], by: u8) -> [u8; 16] {
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
+impl<I: Isa, const TOKENS: usize> Unpacker<I, TOKENS> {
     /// `unit * (count - zero)`.
     #[inline(always)]
     fn times(&self, unit: I::Floats, count: I::Ints, zero: f32) -> I::Floats {

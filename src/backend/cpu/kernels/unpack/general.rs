@@ -34,7 +34,7 @@ pub fn coding(format: BlockFormat) -> Coding {
 /// # Safety
 /// As for that.
 #[inline(never)]
-pub unsafe fn unpack<I: Isa, const LONE: bool>(
+pub unsafe fn unpack<I: Isa, const TOKENS: usize>(
     isa: I,
     format: BlockFormat,
     rows: Rows,
@@ -45,7 +45,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     isa.vectorize(
         #[inline(always)]
         || {
-            let mut unpacker = Unpacker::<I, LONE>::new(isa, coding(format), rows, &to);
+            let mut unpacker = Unpacker::<I, TOKENS>::new(isa, coding(format), rows, &to);
             for row in (0..to.rows).step_by(I::LANES) {
                 unpacker.begin(row, &to);
                 for index in 0..blocks * BLOCK / format.weights() {
@@ -65,7 +65,7 @@ pub unsafe fn unpack<I: Isa, const LONE: bool>(
     LANES.set(lanes);
 }
 
-impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
+impl<I: Isa, const TOKENS: usize> Unpacker<I, TOKENS> {
     /// Puts out the equally long rows of `lanes`, and advances past them.
     #[inline(always)]
     fn put_unpacked(&mut self, lanes: &mut Unpacked) {
@@ -109,9 +109,9 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
 mod tests {
     use super::*;
     use crate::backend::cpu::isa::portable::Portable;
-    use crate::backend::cpu::kernels::Prefetcher;
     use crate::backend::cpu::kernels::integer::{Quantized, TileBlock, quantize};
     use crate::backend::cpu::kernels::unpack::blocks;
+    use crate::backend::cpu::kernels::{Prefetcher, Sums};
     use crate::weights::{Format, Weight, random};
 
     type Routine<I> = unsafe fn(I, BlockFormat, Rows, usize, Destination<I>);
@@ -132,7 +132,7 @@ mod tests {
             stride: weight.row_bytes(),
         };
         let values: Vec<_> = (0..512u16).map(|index| f32::from(index).sin()).collect();
-        let mut sums = [0.0; UNIT_ROWS];
+        let mut sums = [Sums([0.0; UNIT_ROWS])];
         // SAFETY: both are plain numbers, and have room for the 16 blocks of a row.
         unsafe {
             let mut x: [Quantized<I>; 16] = std::mem::zeroed();
@@ -147,19 +147,14 @@ mod tests {
             };
             routine(isa, format, rows, 16, to);
         }
-        sums.map(f32::to_bits)
+        sums[0].0.map(f32::to_bits)
     }
 
     fn assert_alike<I: Isa>(isa: I) {
         for format in BlockFormat::ALL {
             assert_eq!(
-                product(isa, format, coding(format), unpack::<I, true>),
-                product(
-                    isa,
-                    format,
-                    blocks::coding(format),
-                    blocks::unpack::<I, true>
-                ),
+                product(isa, format, coding(format), unpack::<I, 1>),
+                product(isa, format, blocks::coding(format), blocks::unpack::<I, 1>),
                 "{format:?} on {}",
                 isa.name()
             );

@@ -8,7 +8,7 @@ pub mod blocks;
 mod general;
 
 use super::integer::{Coding, Quantized, TILE_BLOCKS, TileBlock, add_block};
-use super::{Prefetcher, UNIT_ROWS, UNPACK_WORK};
+use super::{Prefetcher, Sums, UNIT_ROWS, UNPACK_WORK};
 use crate::backend::cpu::isa::Isa;
 
 /// Rows of equal length in memory.
@@ -33,66 +33,76 @@ pub struct Destination<'a, I: Isa> {
     /// Room for `rows / LANES` runs of `TILE_BLOCKS`.
     pub tile: *mut TileBlock<I>,
     pub rows: usize,
-    /// Used only if `LONE`: one token has no use for a tile, so each block's codes are multiplied by
-    /// `x` while they are in registers, and added to `sums`.
+    /// Used only with `TOKENS` above 0. So few have no use for a tile: each block's codes are
+    /// multiplied by `x` while they are in registers, and added to `sums`, which is `[units, TOKENS]`.
     pub x: *const Quantized<I>,
-    pub sums: &'a mut [f32],
+    pub sums: &'a mut [Sums],
     pub ahead: &'a mut Prefetcher,
 }
 
 /// Reads one block of a format from `LANES` rows and puts out its tile blocks: first their
 /// scales, then their codes in ascending order. Only the `unpack` functions make one, and their
 /// callers vouch for the pointers.
-struct Unpacker<I: Isa, const LONE: bool> {
+struct Unpacker<I: Isa, const TOKENS: usize> {
     isa: I,
     coding: Coding,
     from: Rows,
     to: *mut TileBlock<I>,
     x: *const Quantized<I>,
-    total: I::Floats,
+    /// Blocks of `x` until its next tile.
+    left: usize,
+    totals: [I::Floats; TOKENS],
     prefetcher: Prefetcher,
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
+impl<I: Isa, const TOKENS: usize> Unpacker<I, TOKENS> {
     #[inline(always)]
     fn new(isa: I, coding: Coding, from: Rows, to: &Destination<I>) -> Self {
-        let work = (UNPACK_WORK + f32::from(LONE)) * I::LANES as f32 / UNIT_ROWS as f32;
+        let work = (UNPACK_WORK + TOKENS as f32) * I::LANES as f32 / UNIT_ROWS as f32;
         Self {
             isa,
             coding,
             from,
             to: to.tile,
             x: to.x,
-            total: isa.floats(0.0),
+            left: TILE_BLOCKS,
+            totals: [isa.floats(0.0); TOKENS],
             prefetcher: to.ahead.paced(work),
         }
     }
 
     #[inline(always)]
     fn begin(&mut self, row: usize, to: &Destination<I>) {
-        self.to = to.tile.wrapping_add(if LONE {
+        self.to = to.tile.wrapping_add(if TOKENS > 0 {
             0
         } else {
             row / I::LANES * TILE_BLOCKS
         });
-        if LONE {
-            self.x = to.x;
-            self.total = self.isa.load(&to.sums[row..]);
+        (self.x, self.left) = (to.x, TILE_BLOCKS);
+        for token in 0..TOKENS {
+            let Sums(sums) = &to.sums[row / UNIT_ROWS * TOKENS + token];
+            self.totals[token] = self.isa.load(&sums[row % UNIT_ROWS..]);
         }
     }
 
     #[inline(always)]
     fn end(&self, row: usize, to: &mut Destination<I>) {
-        if LONE {
-            self.isa.store(&mut to.sums[row..], self.total);
+        for token in 0..TOKENS {
+            let Sums(sums) = &mut to.sums[row / UNIT_ROWS * TOKENS + token];
+            self.isa
+                .store(&mut sums[row % UNIT_ROWS..], self.totals[token]);
         }
     }
 
     #[inline(always)]
     fn advance(&mut self, blocks: usize) {
-        if LONE {
-            self.x = self.x.wrapping_add(blocks);
+        if TOKENS > 0 {
+            (self.x, self.left) = (self.x.wrapping_add(blocks), self.left - blocks);
+            if self.left == 0 {
+                self.x = self.x.wrapping_add(TOKENS.saturating_sub(1) * TILE_BLOCKS);
+                self.left = TILE_BLOCKS;
+            }
         } else {
             self.to = self.to.wrapping_add(blocks);
         }
@@ -124,16 +134,14 @@ impl<I: Isa, const LONE: bool> Unpacker<I, LONE> {
         // SAFETY: see the type.
         unsafe {
             let to = &mut *self.to.add(block);
-            if LONE {
-                self.total = add_block(
-                    self.isa,
-                    self.coding,
-                    codes,
-                    &to.groups,
-                    &*self.x.add(block),
-                    self.total,
+            for token in 0..TOKENS {
+                let (x, total) = (
+                    &*self.x.add(token * TILE_BLOCKS + block),
+                    &mut self.totals[token],
                 );
-            } else {
+                *total = add_block(self.isa, self.coding, codes, &to.groups, x, *total);
+            }
+            if TOKENS == 0 {
                 to.codes = codes;
             }
         }
