@@ -1,7 +1,7 @@
 //! Regular languages with intersection and complement.
 
 use derivre::{JsonQuoteOptions, Regex, RegexAst as Ast, RegexBuilder, StateID};
-use regex_syntax::hir::{Class, ClassUnicode, Hir};
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir};
 use rustc_hash::FxHashMap;
 
 use super::limits::{MAX_EMPTINESS_WORK, past_limit};
@@ -31,6 +31,10 @@ pub fn not(language: Ast) -> Ast {
 /// The texts of `language` as JSON strings.
 pub fn quoted(language: &Ast) -> Ast {
     Ast::JsonQuote(Box::new(language.clone()), JsonQuoteOptions::regular())
+}
+
+pub fn range(first: char, last: char) -> ClassUnicode {
+    ClassUnicode::new([ClassUnicodeRange::new(first, last)])
 }
 
 pub fn class(characters: &ClassUnicode) -> Ast {

@@ -8,6 +8,11 @@ use crate::error::{Error, RefusalKind, Result};
 pub const MAX_BYTES: usize = 4 << 20;
 pub const MAX_NESTING: usize = 128;
 pub const MAX_SUBSCHEMAS: usize = 50_000;
+pub const MAX_ENUM_VALUES: usize = 200_000;
+/// A count in a pattern or in GBNF.
+pub const MAX_REPEAT: u32 = 1_000_000;
+/// In one regex or pattern. Each `\p{L}` takes kilobytes.
+pub const MAX_PROPERTIES: usize = 2_000;
 pub const MAX_REWRITE_STEPS: usize = 2_000_000;
 /// llguidance numbers its symbols in 16 bits.
 pub const MAX_SYMBOLS: usize = 60_000;

@@ -13,6 +13,7 @@ mod masks;
 mod matcher;
 mod prepared;
 mod prompt;
+mod regex_source;
 mod rules;
 mod schema;
 mod spec;

@@ -9,7 +9,7 @@ use super::earley::{can_go_on, check_limits, refuel};
 use super::limits::on_deep_stack;
 use super::rules::{Builder, Rules};
 use super::schema::{Keys, Monitor, Schema};
-use super::{Needs, Spec, gbnf, lark, store};
+use super::{Needs, Spec, gbnf, lark, regex_source, store};
 use crate::error::{Error, RefusalKind, Result};
 
 /// How much of a finished text is parsed on the budget of work for one token.
@@ -74,11 +74,7 @@ impl Prepared {
     }
 
     fn regex(source: &str) -> Result<Self> {
-        let malformed = |error: &dyn Display| invalid(format!("the regex is not valid: {error}"));
-        regex_syntax::parse(source).map_err(|error| malformed(&error))?;
-        // Makes `\d` and `\w` ASCII, as they are in a schema's patterns.
-        let source = llguidance::regex_to_lark(source, "dw");
-        let syntax = regex_syntax::parse(&source).map_err(|error| malformed(&error))?;
+        let syntax = regex_source::parse(source)?;
         let is_bounded = syntax.properties().maximum_len().is_some();
         let source = syntax.to_string();
         let whole = regex::RegexBuilder::new(&format!(r"\A(?:{source})\z"))

@@ -3,10 +3,10 @@
 use indexmap::IndexMap;
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
-use crate::constraint::limits::{MAX_NESTING, past_limit};
+use crate::constraint::language::range;
+use crate::constraint::limits::{MAX_NESTING, MAX_REPEAT, past_limit};
 use crate::error::{Error, RefusalKind, Result};
 
-const MAX_REPEAT: u32 = 1_000_000;
 const MAX_RULES: usize = 10_000;
 const MAX_ITEMS: usize = 500_000;
 
@@ -68,10 +68,6 @@ pub fn read(source: &str) -> Result<IndexMap<&str, Rule>> {
 pub fn fault(source: &str, offset: usize, reason: &str) -> Error {
     let position = crate::constraint::Position::of(source, offset);
     (RefusalKind::SchemaInvalid.because(format!("{reason} (at {position})"))).into()
-}
-
-fn range(first: char, last: char) -> ClassUnicode {
-    ClassUnicode::new([ClassUnicodeRange::new(first, last)])
 }
 
 struct Reader<'a> {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
+use super::respell::respell_patterns;
 use super::{invalid, unsupported};
 use crate::constraint::limits::{MAX_BYTES, too_large};
 use crate::error::Result;
@@ -55,8 +56,8 @@ pub fn unwrap_envelope(value: &Value) -> Result<Value> {
         ];
         let tools = inner.get("tools").or(inner.get("functions"));
         let tools = tools.unwrap_or(inner).as_array();
-        let wrapped = wrappers.iter().filter_map(|key| inner.get(key));
-        inner = match (wrapped.into_iter().find(|value| value.is_object()), tools) {
+        let mut wrapped = wrappers.iter().filter_map(|key| inner.get(key));
+        inner = match (wrapped.find(|value| value.is_object()), tools) {
             (Some(wrapped), _) => wrapped,
             (None, Some(tools)) if tools.len() == 1 => &tools[0],
             (None, Some(tools)) => {
@@ -129,22 +130,30 @@ fn draft_of(root: &Value) -> Result<Draft> {
         ][..],
         declared => &[declared],
     };
-    let mut first_fault = None;
-    for &draft in drafts {
-        let checked = match draft {
-            Draft::Draft4 => jsonschema::draft4::meta::validate(root),
-            Draft::Draft6 => jsonschema::draft6::meta::validate(root),
-            Draft::Draft7 => jsonschema::draft7::meta::validate(root),
-            Draft::Draft201909 => jsonschema::draft201909::meta::validate(root),
-            _ => jsonschema::draft202012::meta::validate(root),
-        };
-        match checked {
-            Ok(()) => return Ok(draft),
-            Err(fault) => first_fault.get_or_insert(fault),
-        };
-    }
-    let fault = first_fault.expect("there is a draft to try");
-    Err(invalid(fault.instance_path().as_str(), &fault))
+    let mut fitting = (drafts.iter().copied()).filter(|&draft| check_form(root, draft).is_ok());
+    let Some(newest) = fitting.next() else {
+        return check_form(root, drafts[0]).map(|()| drafts[0]);
+    };
+    // No draft looks into OpenAPI's `components`, whose bounds may be spelled as in draft 4.
+    let components = root
+        .pointer("/components/schemas")
+        .and_then(Value::as_object);
+    let fits_components = |&draft: &Draft| {
+        (components.into_iter().flatten()).all(|(_, schema)| check_form(schema, draft).is_ok())
+    };
+    let mut fitting = std::iter::once(newest).chain(fitting);
+    Ok(fitting.find(fits_components).unwrap_or(newest))
+}
+
+fn check_form(schema: &Value, draft: Draft) -> Result<()> {
+    let checked = match draft {
+        Draft::Draft4 => jsonschema::draft4::meta::validate(schema),
+        Draft::Draft6 => jsonschema::draft6::meta::validate(schema),
+        Draft::Draft7 => jsonschema::draft7::meta::validate(schema),
+        Draft::Draft201909 => jsonschema::draft201909::meta::validate(schema),
+        _ => jsonschema::draft202012::meta::validate(schema),
+    };
+    checked.map_err(|fault| invalid(fault.instance_path().as_str(), &fault))
 }
 
 /// The pointer of a `$ref` that names the file at `uri`.
@@ -195,9 +204,10 @@ impl Retrieve for Files {
         }
         let file = std::io::BufReader::new(std::fs::File::open(path)?);
         let text = encoding_rs_io::DecodeReaderBytes::new(file);
-        let schema: Value = serde_json::from_reader(std::io::BufReader::new(text))?;
+        let mut schema: Value = serde_json::from_reader(std::io::BufReader::new(text))?;
         let mut read = self.read.lock().expect("no holder panics");
         read.insert(relative, schema.clone());
+        respell_patterns(&mut schema);
         Ok(schema)
     }
 }

@@ -1,83 +1,20 @@
 //! The syntax of ECMAScript regexes, in which `\d` and `\w` are ASCII.
 
-use derivre::RegexAst as Ast;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 
-use crate::constraint::language::class;
-use crate::constraint::limits::MAX_NESTING;
+use super::fold::fold;
+use super::part::{After, Fault, Part};
+use crate::constraint::language::range;
+use crate::constraint::limits::{MAX_NESTING, MAX_PROPERTIES, MAX_REPEAT};
 
 const MAX_PATTERN_BYTES: usize = 100_000;
 /// The work on an intersection can double with each of them.
 const MAX_LOOKAHEADS: usize = 10;
-const MAX_REPEAT: u32 = 1_000_000;
 /// Validators disagree on whether a few characters are spaces, so those fit neither `\s` nor `\S`.
 const SURE_SPACES: &str = r"[\s--\x85]";
 const POSSIBLE_SPACES: &str = r"[\s\x1C-\x1F\x{FEFF}]";
 const ASCII_WORD: &str = "[0-9A-Za-z_]";
 const ANY_WORD: &str = r"[0-9A-Za-z_[^\x00-\x7F]]";
-
-pub enum Fault {
-    Malformed(&'static str),
-    Unsupported(&'static str),
-}
-
-#[derive(Clone)]
-pub enum Part {
-    Class(ClassUnicode),
-    Sequence(Vec<Part>),
-    Either(Vec<Part>),
-    Repeat(Box<Part>, u32, u32),
-    Start,
-    End,
-    Ahead { wanted: bool, part: Box<Part> },
-}
-
-impl Part {
-    /// The language of a part with no anchor or lookahead in it.
-    pub fn plain(&self) -> Option<Ast> {
-        let all = |parts: &[Self]| parts.iter().map(Self::plain).collect::<Option<_>>();
-        Some(match self {
-            Self::Class(characters) => class(characters),
-            Self::Sequence(parts) => Ast::Concat(all(parts)?),
-            Self::Either(parts) => Ast::Or(all(parts)?),
-            Self::Repeat(part, min, max) => Ast::Repeat(Box::new(part.plain()?), *min, *max),
-            Self::Start | Self::End | Self::Ahead { .. } => return None,
-        })
-    }
-
-    /// What it matches away from both ends of the string. `None` if it has a lookahead.
-    pub fn in_the_middle(&self) -> Option<Self> {
-        let all = |parts: &[Self]| parts.iter().map(Self::in_the_middle).collect::<Option<_>>();
-        Some(match self {
-            Self::Class(_) => self.clone(),
-            Self::Sequence(parts) => Self::Sequence(all(parts)?),
-            Self::Either(parts) => Self::Either(all(parts)?),
-            Self::Repeat(part, min, max) => {
-                Self::Repeat(Box::new(part.in_the_middle()?), *min, *max)
-            }
-            Self::Start | Self::End => Self::Class(ClassUnicode::empty()),
-            Self::Ahead { .. } => return None,
-        })
-    }
-
-    pub fn can_be_empty(&self) -> bool {
-        match self {
-            Self::Class(_) => false,
-            Self::Sequence(parts) => parts.iter().all(Self::can_be_empty),
-            Self::Either(parts) => parts.iter().any(Self::can_be_empty),
-            Self::Repeat(part, min, _) => *min == 0 || part.can_be_empty(),
-            Self::Start | Self::End | Self::Ahead { .. } => true,
-        }
-    }
-
-    pub fn is_bounded(&self) -> bool {
-        match self {
-            Self::Sequence(parts) | Self::Either(parts) => parts.iter().all(Self::is_bounded),
-            Self::Repeat(part, _, max) => *max != u32::MAX && part.is_bounded(),
-            _ => true,
-        }
-    }
-}
 
 pub fn lookaheads(source: &str) -> usize {
     source.matches("(?=").chain(source.matches("(?!")).count()
@@ -90,19 +27,18 @@ pub fn parse(source: &str) -> Result<Part, Fault> {
     if lookaheads(source) > MAX_LOOKAHEADS {
         return Err(Fault::Unsupported("more than 10 lookaheads"));
     }
+    if source.matches(r"\p").chain(source.matches(r"\P")).count() > MAX_PROPERTIES {
+        return Err(Fault::Unsupported("more than 2000 Unicode properties"));
+    }
     let mut parser = Parser {
-        rest: source.strip_prefix("(?i)").unwrap_or(source),
-        ignores_case: source.starts_with("(?i)"),
+        rest: source,
+        ignores_case: false,
     };
     let part = parser.either(0)?;
     match parser.rest {
-        "" => Ok(part),
+        "" => fold(part),
         _ => Err(Fault::Malformed("a `)` closes nothing")),
     }
-}
-
-fn range(first: char, last: char) -> ClassUnicode {
-    ClassUnicode::new([ClassUnicodeRange::new(first, last)])
 }
 
 fn only(class: &ClassUnicode) -> Option<char> {
@@ -114,10 +50,16 @@ fn only(class: &ClassUnicode) -> Option<char> {
 
 /// A class in the syntax of Rust's regexes.
 fn named(syntax: &str, wanted: bool) -> Result<ClassUnicode, Fault> {
-    let Ok(HirKind::Class(Class::Unicode(mut class))) =
-        regex_syntax::parse(syntax).map(Hir::into_kind)
-    else {
-        return Err(Fault::Malformed("an unknown Unicode property"));
+    let unknown = || Fault::Malformed("an unknown Unicode property");
+    let mut class = match regex_syntax::parse(syntax).map(Hir::into_kind) {
+        Ok(HirKind::Class(Class::Unicode(class))) => class,
+        Ok(HirKind::Literal(text)) => {
+            let only = String::from_utf8_lossy(&text.0)
+                .parse()
+                .map_err(|_| unknown())?;
+            range(only, only)
+        }
+        _ => return Err(unknown()),
     };
     if !wanted {
         class.negate();
@@ -125,30 +67,33 @@ fn named(syntax: &str, wanted: bool) -> Result<ClassUnicode, Fault> {
     Ok(class)
 }
 
-/// `\b` as a lookahead, where the part before it tells which side of a word it is on. Validators
-/// disagree on whether letters past ASCII belong to words, so none may stand beside it.
-fn word_boundary(before: Option<&Part>) -> Result<Part, Fault> {
-    let ascii = named(ASCII_WORD, true)?;
-    let is_in_word = |part: &Part| match part {
-        Part::Class(class) => {
-            let mut others = class.clone();
-            others.difference(&ascii);
-            others.ranges().is_empty()
-        }
-        _ => false,
+/// Validators disagree on whether letters past ASCII belong to words, so none may stand beside `\b`.
+fn word_boundary() -> Result<Part, Fault> {
+    let case = |characters, starts_word, next| After {
+        characters,
+        or_start: starts_word,
+        then: Some(Part::Ahead {
+            wanted: starts_word,
+            part: Box::new(Part::Class(next)),
+        }),
     };
-    let (wanted, next) = match before {
-        Some(Part::Start) => (true, ascii),
-        Some(Part::Repeat(part, 1.., _)) if is_in_word(part) => (false, named(ANY_WORD, true)?),
-        Some(part) if is_in_word(part) => (false, named(ANY_WORD, true)?),
-        _ => {
-            return Err(Fault::Unsupported(
-                "a word boundary that follows neither `^` nor a word",
-            ));
-        }
-    };
-    let part = Box::new(Part::Class(next));
-    Ok(Part::Ahead { wanted, part })
+    Ok(Part::Behind(vec![
+        case(named(ANY_WORD, false)?, true, named(ASCII_WORD, true)?),
+        case(named(ASCII_WORD, true)?, false, named(ANY_WORD, true)?),
+    ]))
+}
+
+fn lookbehind(part: &Part, wanted: bool) -> Result<Part, Fault> {
+    let longer = Fault::Unsupported("a lookbehind of more than one character");
+    let mut characters = part.as_class().ok_or(longer)?;
+    if !wanted {
+        characters.negate();
+    }
+    Ok(Part::Behind(vec![After {
+        characters,
+        or_start: !wanted,
+        then: None,
+    }]))
 }
 
 struct Parser<'a> {
@@ -185,10 +130,7 @@ impl<'a> Parser<'a> {
         loop {
             let mut parts = Vec::new();
             while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
-                let atom = match self.eat(r"\b") {
-                    true => word_boundary(parts.last())?,
-                    false => self.atom(depth)?,
-                };
+                let atom = self.atom(depth)?;
                 parts.push(match self.quantifier()? {
                     Some((min, max)) => Part::Repeat(Box::new(atom), min, max),
                     None => atom,
@@ -243,8 +185,7 @@ impl<'a> Parser<'a> {
             '(' => self.group(depth)?,
             '*' | '+' | '?' => return Err(Fault::Malformed("there is nothing to repeat")),
             '\\' if self.eat("B") => return Err(Fault::Unsupported(r"`\B`")),
-            '\\' if self.eat("A") => Part::Start,
-            '\\' if self.eat("Z") || self.eat("z") => Part::End,
+            '\\' if self.eat("b") => word_boundary()?,
             '\\' => {
                 let class = self.escape(false)?;
                 Part::Class(self.in_any_case(class))
@@ -262,30 +203,39 @@ impl<'a> Parser<'a> {
     }
 
     fn group(&mut self, depth: usize) -> Result<Part, Fault> {
-        let ahead = self.rest.starts_with("?=");
-        let looks = self.eat("?=") || self.eat("?!");
-        if !looks {
-            if self.eat("?<=") || self.eat("?<!") {
-                return Err(Fault::Unsupported("a lookbehind"));
-            } else if self.eat("?<") || self.eat("?P<") {
-                self.until('>')?;
-            } else if !self.eat("?:") && self.eat("?") {
-                return Err(Fault::Unsupported(
-                    "inline flags other than a leading `(?i)`",
-                ));
-            }
+        let ignored_case = self.ignores_case;
+        let look = ["?=", "?!", "?<=", "?<!"]
+            .into_iter()
+            .find(|it| self.eat(it));
+        if look.is_none() && self.eat("?") {
+            self.name_or_flag()?;
         }
         let part = self.either(depth + 1)?;
         if !self.eat(")") {
             return Err(Fault::Malformed("a `(` is not closed"));
         }
-        Ok(match looks {
-            true => Part::Ahead {
-                wanted: ahead,
+        self.ignores_case = ignored_case;
+        match look {
+            Some(look @ ("?<=" | "?<!")) => lookbehind(&part, look == "?<="),
+            Some(look) => Ok(Part::Ahead {
+                wanted: look == "?=",
                 part: Box::new(part),
-            },
-            false => part,
-        })
+            }),
+            None => Ok(part),
+        }
+    }
+
+    fn name_or_flag(&mut self) -> Result<(), Fault> {
+        if self.eat("<") {
+            self.until('>')?;
+        } else if self.eat("i:") {
+            self.ignores_case = true;
+        } else if !self.eat(":") {
+            return Err(Fault::Unsupported(
+                "an atomic group, or flags other than a leading `(?i)` or `(?s)`",
+            ));
+        }
+        Ok(())
     }
 
     fn class(&mut self) -> Result<ClassUnicode, Fault> {
@@ -313,8 +263,17 @@ impl<'a> Parser<'a> {
     fn member(&mut self, negated: bool) -> Result<ClassUnicode, Fault> {
         match self.next()? {
             '\\' => self.escape(negated),
+            '[' if self.is_in_posix_class() => Err(Fault::Unsupported(
+                "a class such as `[:alpha:]`, on which validators disagree; list its characters",
+            )),
             character => Ok(range(character, character)),
         }
+    }
+
+    fn is_in_posix_class(&self) -> bool {
+        let name = self.rest.strip_prefix(':').unwrap_or_default();
+        let after = name.trim_start_matches(|c: char| c.is_ascii_lowercase());
+        after.len() < name.len() && after.starts_with(":]")
     }
 
     fn escape(&mut self, negated: bool) -> Result<ClassUnicode, Fault> {
@@ -355,7 +314,7 @@ impl<'a> Parser<'a> {
         if (0xD800..0xDC00).contains(&code) && self.eat("\\u") {
             code = 0x10000 + ((code & 0x3FF) << 10) + (self.hexadecimal(4)? & 0x3FF);
         }
-        char::from_u32(code).ok_or(Fault::Unsupported("half of a surrogate pair"))
+        char::from_u32(code).ok_or(Fault::Unsupported("a lone surrogate or too large a code"))
     }
 
     fn hexadecimal(&mut self, length: usize) -> Result<u32, Fault> {

@@ -7,14 +7,17 @@ mod ecmascript;
 mod emit;
 mod evaluate;
 mod finish;
+mod fold;
 mod formats;
 mod monitor;
 mod negate;
 mod node;
 mod numbers;
+mod part;
 mod pattern;
 mod plan;
 mod read;
+mod respell;
 mod restrict;
 mod rewrite;
 mod scan;
@@ -26,6 +29,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde_json::Value;
 
 pub use document::unwrap_envelope;
@@ -62,7 +66,7 @@ impl Schema {
         folder: Option<&Path>,
         keys: Keys,
     ) -> Result<(Self, Rules, Needs)> {
-        let schema = unwrap_envelope(schema)?;
+        let schema = in_standard_form(schema)?;
         let document = Document::open(&schema, folder)?;
         let graph = Arc::new(read::read(&document)?);
         let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), keys)?;
@@ -75,7 +79,7 @@ impl Schema {
                 .with_base_uri(&document.base)
                 .should_validate_formats(asserts_formats)
                 .build(&schema)
-                .map_err(|error| invalid(error.instance_path().as_str(), &error))
+                .map_err(|error| unusable_by_validator(&error))
         };
         let mut validators = vec![validator(true)?];
         if !graph.twins.is_empty() {
@@ -110,7 +114,7 @@ impl Schema {
 
     /// Adds the grammar of `schema` to a larger one, whose output no check follows.
     pub fn embed(schema: &Value, rules: &mut Builder) -> Result<Symbol> {
-        let graph = read::read(&Document::open(&unwrap_envelope(schema)?, None)?)?;
+        let graph = read::read(&Document::open(&in_standard_form(schema)?, None)?)?;
         let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), Keys::Listed)?;
         let checked = plan.unmet.iter().copied().chain(plan.open_object).min();
         if let Some(node) = checked {
@@ -209,6 +213,25 @@ impl Schema {
             pointer: Some(pointer),
             bounded: kind == Kind::Fraction || self.graph.keywords(&nodes).any(ends_it),
         }
+    }
+}
+
+fn in_standard_form(source: &Value) -> Result<Value> {
+    let mut schema = unwrap_envelope(source)?;
+    respell::respell_patterns(&mut schema);
+    Ok(schema)
+}
+
+fn unusable_by_validator(error: &ValidationError) -> Error {
+    let pointer = error.instance_path().as_str();
+    match error.kind() {
+        // The pattern was read by now, so it is a regex, whatever the validator's message says.
+        ValidationErrorKind::Format { format } if format == "regex" => {
+            let reason = "the pattern is too large or too deep for the final validator, or has \
+                syntax that it lacks; put a large count in `maxLength` instead";
+            unsupported(pointer, reason)
+        }
+        _ => invalid(pointer, error),
     }
 }
 

@@ -146,7 +146,7 @@ impl Monitor {
                     next.close(checks, &text[..end])?;
                     latest = Some((end, next.watches.len(), false));
                 }
-                Some(Event::Key(_)) => {
+                Some(Event::Key) => {
                     next.add_key(text)?;
                     latest = Some((offset + 1, next.watches.len(), true));
                 }

@@ -7,8 +7,8 @@ use std::sync::{Mutex, OnceLock};
 
 use derivre::{Regex, RegexAst as Ast, RegexBuilder};
 
-use super::ecmascript::{self, Fault, Part};
-use super::{formats, invalid, unsupported};
+use super::part::{Fault, Part};
+use super::{ecmascript, formats, invalid, unsupported};
 use crate::constraint::language::{anything, some_text};
 use crate::constraint::store::store;
 use crate::error::Result;
@@ -41,7 +41,7 @@ impl Pattern {
             };
             Ok(Self {
                 language,
-                is_bounded: source.ends_with('$') && part.is_bounded(),
+                is_bounded: source.trim_end_matches(')').ends_with('$') && part.is_bounded(),
                 is_format: false,
                 lookaheads: ecmascript::lookaheads(source),
                 matcher: OnceLock::new(),
@@ -200,6 +200,7 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
             Ok(tail)
         }
         Part::Class(_) => unreachable!("a class is plain"),
+        Part::Behind(_) => unreachable!("it was folded away"),
     }
 }
 

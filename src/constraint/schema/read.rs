@@ -11,7 +11,8 @@ use super::document::Document;
 use super::node::*;
 use super::pattern::Pattern;
 use super::{invalid, unsupported};
-use crate::constraint::limits::{MAX_SUBSCHEMAS, past_limit};
+use crate::constraint::language::reading_work;
+use crate::constraint::limits::{MAX_ENUM_VALUES, MAX_REGEX_WORK, MAX_SUBSCHEMAS, past_limit};
 use crate::error::Result;
 
 pub fn read(document: &Document) -> Result<Graph> {
@@ -58,6 +59,7 @@ struct Reader<'a> {
     takes_any_draft: bool,
     by_address: FxHashMap<*const Value, NodeId>,
     patterns: FxHashMap<(bool, &'a str), PatternId>,
+    pattern_work: u64,
     unread: Vec<(NodeId, &'a Value, Scope<'a>)>,
 }
 
@@ -120,6 +122,10 @@ impl<'a> Reader<'a> {
         } else {
             Some(Pattern::parse(text, pointer)?)
         };
+        self.pattern_work += pattern.as_ref().map_or(0, |it| reading_work(&it.language));
+        if self.pattern_work > MAX_REGEX_WORK {
+            return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
+        }
         Ok(pattern.map(|pattern| {
             self.patterns
                 .insert((format, text), self.graph.patterns.len());
@@ -179,7 +185,10 @@ impl<'a> Reader<'a> {
         Ok(vec![match key {
             "type" => Keyword::Type(kinds(value).ok_or_else(malformed)?),
             "const" => values(std::slice::from_ref(value)),
-            "enum" => values(value.as_array().ok_or_else(malformed)?),
+            "enum" => match value.as_array().ok_or_else(malformed)? {
+                all if all.len() <= MAX_ENUM_VALUES => values(all),
+                _ => return Err(past_limit(MAX_ENUM_VALUES, "values in an `enum`")),
+            },
             "exclusiveMinimum" | "exclusiveMaximum" if value.is_boolean() => return Ok(Vec::new()),
             "minimum" | "exclusiveMinimum" => Keyword::Minimum(bound("exclusiveMinimum")?),
             "maximum" | "exclusiveMaximum" => Keyword::Maximum(bound("exclusiveMaximum")?),

@@ -8,8 +8,8 @@ pub enum Event {
     Opened,
     /// The innermost value ended just before this offset.
     Closed(usize),
-    /// A key ended; it is spelled from this offset up to and with this byte.
-    Key(usize),
+    /// A key ended with this byte.
+    Key,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl Scanner {
             };
             self.levels.last_mut()?.key = start..offset + 1;
             self.value_is_due = true;
-            return Some(Event::Key(start));
+            return Some(Event::Key);
         }
         let parent = self.levels.last().map(|level| level.opener);
         match (byte, parent) {

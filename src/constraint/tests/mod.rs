@@ -4,6 +4,7 @@ mod checks;
 mod corpus;
 mod grammars;
 mod matchers;
+mod patterns;
 mod random_schemas;
 mod schemas;
 

@@ -44,7 +44,7 @@ fn pattern(random: &mut SmallRng, depth: usize) -> String {
         let kind = random.random_range(0..if depth == 0 { 6 } else { 9 });
         let mut inner = || pattern(random, depth - 1);
         let atom = match kind {
-            0 => return pick(random, &["^", "$"]).to_owned(),
+            0 => return pick(random, &["^", "$", "^", "$", "(?<!a)", "(?<=a)"]).to_owned(),
             6 => return format!("(?={})", inner()),
             7 => return format!("(?!{})", inner()),
             8 => format!("({}|{})", inner(), inner()),

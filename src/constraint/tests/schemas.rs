@@ -121,6 +121,14 @@ fn an_old_spelling_drops_no_keyword_where_no_draft_is_declared() {
 }
 
 #[test]
+fn the_components_of_openapi_may_spell_bounds_as_draft_4_does() {
+    let price = json!({"type": "number", "minimum": 0, "exclusiveMinimum": true});
+    let components = json!({"schemas": {"Price": price}});
+    let source = json!({"$ref": "#/components/schemas/Price", "components": components});
+    assert_language(schema(source), &["0.5"], &["0"]);
+}
+
+#[test]
 fn lookaheads_are_enforced() {
     let version = json!({"pattern": r"^(?!0)(?!.*\.\.)[0-9.]{3,6}$"});
     assert_language(
