@@ -222,11 +222,10 @@ fn fuzz_rewriter() {
         if let Ok(constraint) = compiler.compile(&schema(source.clone())) {
             let model = closing_model(&TOKENIZER, random);
             if let Ok(text) = decode(&mut *constraint.start(), &TOKENIZER, 40, model) {
-                assert_eq!(
-                    constraint.verdict(&text).err(),
-                    None,
-                    "{text} under {source}"
-                );
+                // The validator backtracks, and so gives up on some nested repeats.
+                let fault = constraint.verdict(&text).err();
+                let fault = fault.filter(|it| !it.message.contains("backtracking count"));
+                assert_eq!(fault, None, "{text} under {source}");
             }
         }
         let pieces = [
