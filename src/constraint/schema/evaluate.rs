@@ -1,8 +1,9 @@
 //! Whether a value fits a schema, also while the value is still being written.
 
+use std::cell::RefCell;
 use std::ops::Not;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::decimal::Decimal;
@@ -97,7 +98,22 @@ impl Graph {
     }
 
     pub fn fit(&self, node: NodeId, partial: Partial) -> Fit {
-        let keywords = &self.nodes[node].keywords;
+        let (graph, known) = (self, RefCell::default());
+        Judge { graph, known }.fit(node, partial)
+    }
+}
+
+/// Tests one value.
+struct Judge<'a> {
+    graph: &'a Graph,
+    /// For its arrays and objects. Alternatives that recurse into the same child would otherwise
+    /// double the work at each level.
+    known: RefCell<FxHashMap<(NodeId, *const Value), Fit>>,
+}
+
+impl Judge<'_> {
+    fn fit(&self, node: NodeId, partial: Partial) -> Fit {
+        let keywords = &self.graph.nodes[node].keywords;
         let kind = Kind::of(partial.value);
         if partial.open > 0 && !matches!(kind, Kind::Array | Kind::Object) {
             return match &keywords[..] {
@@ -106,7 +122,15 @@ impl Graph {
                 _ => Fit::Maybe,
             };
         }
-        all((keywords.iter()).map(|keyword| self.keyword_fit(node, keyword, kind, partial)))
+        let place = (node, std::ptr::from_ref(partial.value));
+        if let Some(&known) = self.known.borrow().get(&place) {
+            return known;
+        }
+        let fit = all((keywords.iter()).map(|it| self.keyword_fit(node, it, kind, partial)));
+        if matches!(kind, Kind::Array | Kind::Object) {
+            self.known.borrow_mut().insert(place, fit);
+        }
+        fit
     }
 
     fn keyword_fit(&self, node: NodeId, keyword: &Keyword, kind: Kind, partial: Partial) -> Fit {
@@ -134,11 +158,11 @@ impl Graph {
             (&Keyword::AtLeast(of, min), _) if of == kind => partial.already(partial.size() >= min),
             (&Keyword::AtMost(of, max), _) if of == kind => partial.so_far(partial.size() <= max),
             (&Keyword::Pattern(pattern), Value::String(text)) => {
-                self.patterns[pattern].matches(text).into()
+                self.graph.patterns[pattern].matches(text).into()
             }
             (Keyword::Items(_), Value::Array(_)) | (Keyword::Properties(_), Value::Object(_)) => {
                 partial.so_far(all(children().map(|(place, child)| {
-                    let nodes = self.children(&[node], place);
+                    let nodes = self.graph.children(&[node], place);
                     all(nodes.into_iter().map(|node| self.fit(node, child)))
                 })))
             }
@@ -149,7 +173,7 @@ impl Graph {
                 };
                 let enough = partial.already(found(contains.node) >= contains.min);
                 let is_few = contains.max >= partial.size()
-                    || found(self.twin(contains.node)) <= contains.max;
+                    || found(self.graph.twin(contains.node)) <= contains.max;
                 enough.min(partial.so_far(is_few))
             }
             (Keyword::UniqueItems, Value::Array(_)) => {
@@ -160,13 +184,12 @@ impl Graph {
             (Keyword::Required(keys), Value::Object(fields)) => {
                 partial.already(keys.iter().all(|key| fields.contains_key(key)))
             }
-            (&Keyword::PropertyNames(names), Value::Object(fields)) => {
-                partial.so_far((fields.keys()).all(|key| self.fits(names, &key.as_str().into())))
-            }
+            (&Keyword::PropertyNames(names), Value::Object(fields)) => partial
+                .so_far((fields.keys()).all(|key| self.graph.fits(names, &key.as_str().into()))),
             (Keyword::AllOf(nodes), _) => all(nodes.iter().map(fit)),
             (Keyword::AnyOf(nodes), _) => !all(nodes.iter().map(|node| !fit(node))),
             (Keyword::OneOf(nodes), _) => self.one_of(nodes, partial),
-            (&Keyword::Not(node), _) => !fit(&self.twin(node)),
+            (&Keyword::Not(node), _) => !fit(&self.graph.twin(node)),
             (&Keyword::If([condition, then, otherwise]), _) => {
                 match self.outcome(condition, partial) {
                     (Fit::Yes, Fit::No) => fit(&then),
@@ -189,7 +212,7 @@ impl Graph {
 
     /// Whether the value fits `node`, and whether it breaks it. A format can leave it doing neither.
     fn outcome(&self, node: NodeId, partial: Partial) -> (Fit, Fit) {
-        match (self.fit(node, partial), self.twin(node)) {
+        match (self.fit(node, partial), self.graph.twin(node)) {
             (fit, twin) if twin == node => (fit, !fit),
             (fit, twin) => (fit, !self.fit(twin, partial)),
         }
@@ -197,7 +220,7 @@ impl Graph {
 
     fn one_of(&self, nodes: &[NodeId], partial: Partial) -> Fit {
         let fits = Vec::from_iter(nodes.iter().map(|&node| self.fit(node, partial)));
-        let breaks = |index: usize| match self.twin(nodes[index]) {
+        let breaks = |index: usize| match self.graph.twin(nodes[index]) {
             twin if twin == nodes[index] => !fits[index],
             twin => !self.fit(twin, partial),
         };
@@ -215,7 +238,7 @@ impl Graph {
 
     /// Adds the in-place subschemas of `node` that the value fits, or still could.
     fn collect_applied(&self, node: NodeId, partial: Partial, applied: &mut Vec<NodeId>) {
-        for keyword in &self.nodes[node].keywords {
+        for keyword in &self.graph.nodes[node].keywords {
             let candidates = match keyword {
                 Keyword::Not(_) => &[][..],
                 Keyword::If(nodes) => match self.outcome(nodes[0], partial) {
@@ -242,8 +265,8 @@ impl Graph {
             Keyword::Contains(contains) => self.fit(contains.node, child) != Fit::No,
             _ => false,
         };
-        !self.children(applied, place).is_empty()
-            || self.keywords(&applied[1..]).any(takes_the_rest)
-            || (kind == Kind::Array && self.keywords(applied).any(contains))
+        !self.graph.children(applied, place).is_empty()
+            || self.graph.keywords(&applied[1..]).any(takes_the_rest)
+            || (kind == Kind::Array && self.graph.keywords(applied).any(contains))
     }
 }

@@ -164,3 +164,16 @@ fn a_long_string_that_repeats_is_taken_back() {
     let text = decode(&mut *constraint.start(), &TOKENIZER, 5000, model).unwrap();
     constraint.verdict(&text).unwrap();
 }
+
+#[test]
+fn alternatives_that_recurse_into_one_child_do_not_double_the_work() {
+    let nested = json!({"type": "array", "items": {"$ref": "#"}});
+    let pair = json!({"type": "array", "items": {"$ref": "#"}, "unevaluatedItems": false,
+        "minItems": 2, "uniqueItems": true});
+    let source = json!({"oneOf": [{"type": "null"}, nested, pair]});
+    let deep = |inner| format!("{}{inner}{}", "[".repeat(60), "]".repeat(60));
+    let (good, bad) = (deep("null"), deep("null, []"));
+    assert_language(schema(source.clone()), &[&good], &[&bad]);
+    let constraint = compiler().compile(&schema(source)).unwrap();
+    assert!(constraint.verdict(&good).is_ok());
+}
