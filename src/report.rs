@@ -50,6 +50,7 @@ pub struct RunReport {
     pub choice: Option<Value>,
     pub reasoning: Option<String>,
     pub clipped: Vec<String>,
+    pub looped: Vec<String>,
     pub finish_reason: Option<FinishReason>,
     pub tokens: Vec<u32>,
     pub tokens_generated: usize,
@@ -138,6 +139,8 @@ pub struct LineReport {
     pub reasoning: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clipped: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub looped: Vec<String>,
     pub finish_reason: Option<FinishReason>,
     pub tokens: Vec<u32>,
     pub tokens_generated: usize,

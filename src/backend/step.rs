@@ -1,5 +1,6 @@
 //! One ragged batch, and what is wanted from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Positions in one page of the key-value cache.
@@ -75,6 +76,28 @@ impl Allowed {
                 .get(token as usize / 32)
                 .is_some_and(|word| word >> (token % 32) & 1 == 1),
         }
+    }
+
+    /// In ascending order.
+    pub fn tokens(&self) -> Vec<u32> {
+        match self {
+            Self::Below(end) => (0..*end).collect(),
+            Self::Few(ids) => ids.to_vec(),
+            Self::Mask(words) => (0..32 * words.len() as u32)
+                .filter(|&id| self.contains(id))
+                .collect(),
+        }
+    }
+
+    /// These tokens and `more`, which lie within the vocabulary.
+    pub fn with(mut self, more: impl Iterator<Item = u32>) -> Self {
+        if let Self::Mask(words) = &mut self {
+            let words = Arc::make_mut(words);
+            more.for_each(|token| words[token as usize / 32] |= 1 << (token % 32));
+            return self;
+        }
+        let ids = BTreeSet::from_iter(self.tokens().into_iter().chain(more));
+        Self::Few(ids.into_iter().collect())
     }
 
     /// The one token allowed, if there is no other.

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::constraint_flags::ConstraintFlags;
 use super::fields::{Fields, ONE_CONSTRAINT, take, take_spec};
 use super::{console, input};
-use crate::constraint::{self, Checker, Position, Spec};
+use crate::constraint::{self, Checker, Position};
 use crate::error::{ErrorKind, Result};
 
 #[derive(clap::Args)]
@@ -55,27 +55,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             console::print(format!("{name}: ok"))?;
             continue;
         };
-        let fault = describe(&spec, &text, position);
+        let fault = describe(&text, position);
         console::print(format!("{name}:{line}:{column}: {fault}"))?;
         code = ExitCode::FAILURE;
     }
     Ok(code)
 }
 
-fn describe(spec: &Spec, text: &str, position: Position) -> String {
-    let (before, rest) = text.split_at(position.offset);
-    if rest.is_empty() {
-        return "the text ends where the constraint does not allow it".to_owned();
+fn describe(text: &str, position: Position) -> String {
+    match &text[position.offset..] {
+        "" => "the text ends where the constraint does not allow it".to_owned(),
+        rest => format!(
+            "the constraint does not allow {:?} here",
+            format!("{rest:.20}")
+        ),
     }
-    let shown: String = rest.chars().take(20).collect();
-    let is_spacing = rest.starts_with(char::is_whitespace) || before.ends_with([':', ',']);
-    let hint = match spec {
-        Spec::JsonSchema { .. } if is_spacing => {
-            r#"; output is one line, as {"a": 1, "b": [2, 3]}"#
-        }
-        _ => "",
-    };
-    format!("the constraint does not allow {shown:?} here{hint}")
 }
 
 /// A refusal is an answer; only a line that cannot be read fails the batch.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use indexmap::IndexMap;
 
 use super::index::RegexIndex;
+use super::preamble::{Preamble, Prefaced};
 use super::prepared::{Prepared, Source};
 use super::schema::Keys;
 use super::think::{Tags, Thinker, Thinking};
@@ -74,6 +75,11 @@ impl Compiler {
             index,
             vocabulary,
         }))
+    }
+
+    /// A matcher that lets a sentence which the model begins come ahead of `answer`.
+    pub fn preface(&self, preamble: Preamble, answer: Box<dyn Matcher>) -> Box<dyn Matcher> {
+        Box::new(Prefaced::new(answer, preamble, self.vocabulary.clone()))
     }
 
     /// A matcher that allows a free thought, closes it, and then hands over to `answer`.
@@ -155,7 +161,7 @@ mod tests {
         cache.keep("new".into(), Ok(new.clone()), room);
         assert!(cache.get("old").is_some());
 
-        let mut matcher = old.start();
+        let mut matcher = old.start(&"".into());
         for byte in *b"\"some text" {
             matcher.allowed().unwrap();
             matcher.consume(byte.into()).unwrap();

@@ -7,15 +7,15 @@ use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
 use toktrie::{Recognizer, SimpleVob, TokTrie};
 
 use super::Matcher;
-use super::masks::{KnownMasks, Leaving, Search};
+use super::masks::{KnownMasks, Search, Wanted};
 use super::rules::{NO_VOCABULARY, Rules};
-use super::schema::Inside;
+
 use super::vocabulary::Vocabulary;
 use crate::backend::Allowed;
 use crate::error::{Error, RefusalKind, Result};
 
-pub fn rejected(token: u32) -> Error {
-    let reason = format!("token {token} is not allowed here");
+pub fn rejected(what: impl Display) -> Error {
+    let reason = format!("{what} is not allowed here");
     RefusalKind::ConstraintRejected.because(reason).into()
 }
 
@@ -33,35 +33,29 @@ fn too_hard(error: impl Display) -> Error {
 
 pub struct Earley {
     parser: Parser,
-    pub vocabulary: Arc<Vocabulary>,
+    vocabulary: Arc<Vocabulary>,
     known: Arc<KnownMasks>,
-    is_json: bool,
     is_regular: bool,
-    /// For each token consumed: its length, and where it left the text.
-    consumed: Vec<(usize, Inside)>,
+    /// The length of each token consumed.
+    consumed: Vec<usize>,
     forced: Option<Vec<u32>>,
 }
 
 impl Earley {
-    pub fn new(rules: &Rules, vocabulary: Arc<Vocabulary>, is_json: bool) -> Self {
+    pub fn new(rules: &Rules, vocabulary: Arc<Vocabulary>) -> Self {
         let (parser, known) = rules.start();
         Self {
             parser,
             vocabulary,
             known,
-            is_json,
             is_regular: rules.is_regular,
             consumed: Vec::new(),
             forced: None,
         }
     }
 
-    pub fn forced_text(&mut self) -> &[u8] {
+    fn forced_text(&mut self) -> &[u8] {
         self.parser.force_bytes()
-    }
-
-    fn inside(&self) -> Inside {
-        (self.consumed.last()).map_or(Inside::Nothing, |&(_, inside)| inside)
     }
 
     fn may_end(&mut self) -> bool {
@@ -77,12 +71,10 @@ impl Matcher for Earley {
         let search = Search {
             tries: self.vocabulary.tries(),
             known: &self.known,
-            leaving: if self.is_regular {
-                Leaving::None
-            } else if self.is_json && self.inside() != Inside::Nothing {
-                Leaving::Quoted
+            wanted: if self.is_regular {
+                Wanted::Regular
             } else {
-                Leaving::Any
+                Wanted::All
             },
         };
         let forced = self.parser.currently_forced_bytes().to_vec();
@@ -114,10 +106,9 @@ impl Matcher for Earley {
         let text = self.vocabulary.text(token);
         if text.is_empty() || self.parser.apply_token(text, 0).is_err() {
             check_limits(&self.parser)?;
-            return Err(rejected(token));
+            return Err(rejected(format_args!("token {token}")));
         }
-        let inside = text.iter().copied().fold(self.inside(), Inside::after);
-        self.consumed.push((text.len(), inside));
+        self.consumed.push(text.len());
         self.forced = None;
         Ok(())
     }
@@ -125,10 +116,7 @@ impl Matcher for Earley {
     fn rollback(&mut self, tokens: usize) -> Result<()> {
         if tokens > 0 {
             let dropped = self.consumed.drain(self.consumed.len() - tokens..);
-            let bytes = dropped.map(|(length, _)| length).sum();
-            self.parser.rollback(bytes).map_err(too_hard)?;
-            // That cache is keyed on the row's number, which another text may now reach.
-            self.parser.invalidate_bias_cache();
+            roll_back(&mut self.parser, dropped.sum())?;
             self.forced = None;
         }
         Ok(())
@@ -137,6 +125,15 @@ impl Matcher for Earley {
     fn is_complete(&mut self) -> bool {
         self.may_end() && !can_go_on(&mut self.parser)
     }
+}
+
+pub fn roll_back(parser: &mut Parser, bytes: usize) -> Result<()> {
+    if bytes > 0 {
+        parser.rollback(bytes).map_err(too_hard)?;
+        // That cache is keyed on the row's number, which another text may now reach.
+        parser.invalidate_bias_cache();
+    }
+    Ok(())
 }
 
 pub fn can_go_on(parser: &mut Parser) -> bool {
@@ -170,4 +167,5 @@ pub fn refuel(parser: &mut Parser) {
     }
     parser.invalidate_bias_cache();
     parser.compute_bias(&NoMask, &[]);
+    parser.invalidate_bias_cache();
 }

@@ -175,7 +175,8 @@ impl Matcher for Indexed {
 
     fn consume(&mut self, token: u32) -> Result<()> {
         let next = self.regex.index.next_state(&self.here(), &token);
-        self.path.push(next.ok_or_else(|| rejected(token))?);
+        self.path
+            .push(next.ok_or_else(|| rejected(format_args!("token {token}")))?);
         Ok(())
     }
 

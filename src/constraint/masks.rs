@@ -35,6 +35,8 @@ pub struct Tries {
     pub all: Trie,
     /// The tokens with a `"`, which alone can leave a JSON string.
     quoted: OnceLock<(SimpleVob, Trie)>,
+    /// The tokens with a backslash.
+    escaped: OnceLock<(SimpleVob, Trie)>,
     /// Each slice's tokens, and a trie of all the others.
     slices: [OnceLock<(SimpleVob, Trie)>; SLICE_LENGTHS.len()],
 }
@@ -52,11 +54,12 @@ impl Tries {
             tokenizer,
             sorted,
             quoted: OnceLock::new(),
+            escaped: OnceLock::new(),
             slices: Default::default(),
         }
     }
 
-    fn no_tokens(&self) -> SimpleVob {
+    pub fn no_tokens(&self) -> SimpleVob {
         SimpleVob::alloc(self.tokenizer.vocabulary_size())
     }
 
@@ -79,6 +82,11 @@ impl Tries {
             .get_or_init(|| self.select(|text| text.contains(&b'"'), true))
     }
 
+    pub fn escaped(&self) -> &(SimpleVob, Trie) {
+        self.escaped
+            .get_or_init(|| self.select(|text| text.contains(&b'\\'), true))
+    }
+
     fn slice(&self, index: usize) -> &(SimpleVob, Trie) {
         self.slices[index].get_or_init(|| {
             let is_plain = |c: char| !matches!(c, '"' | '\\' | ..='\x1F' | '\x7F');
@@ -96,24 +104,13 @@ impl Tries {
             lexer.subsume_possible(state)
                 && (lexer.check_subsume(state, index, SUBSUME_BUDGET, None)).unwrap_or(false)
         });
-        match slice.map(|index| self.slice(index)) {
-            Some((plain, others)) => with_allowed(plain.clone(), others, parser, &[]),
-            None => with_allowed(self.no_tokens(), &self.all, parser, &[]),
-        }
+        let (mut mask, others) = match slice.map(|index| self.slice(index)) {
+            Some((plain, others)) => (plain.clone(), others),
+            None => (self.no_tokens(), &self.all),
+        };
+        others.allow(&mut mask, parser, &[]);
+        mask
     }
-}
-
-fn with_allowed(
-    mut mask: SimpleVob,
-    trie: &Trie,
-    parser: &mut ParserRecognizer,
-    forced: &[u8],
-) -> SimpleVob {
-    trie.find(parser, forced, |token, _| {
-        mask.allow_token(token);
-        false
-    });
-    mask
 }
 
 /// By lexer state: the allowed tokens that surely stay inside the lexeme.
@@ -127,45 +124,46 @@ impl KnownMasks {
     }
 }
 
-/// Which tokens could leave the open lexeme, and so depend on more than the lexer's state.
+/// Which of the allowed tokens to find.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Leaving {
-    Any,
-    Quoted,
-    /// The grammar is one lexeme.
-    None,
+pub enum Wanted {
+    All,
+    /// All, where the grammar is one lexeme, so that they depend on the lexer's state alone.
+    Regular,
+    /// Those without a quote, which cannot leave a JSON string, and so depend on no more either.
+    Unquoted,
 }
 
 pub struct Search<'a> {
     pub tries: &'a Tries,
     pub known: &'a KnownMasks,
-    pub leaving: Leaving,
+    pub wanted: Wanted,
 }
 
 impl BiasComputer for Search<'_> {
     fn compute_bias(&self, parser: &mut ParserRecognizer, forced: &[u8]) -> SimpleVob {
         let tries = self.tries;
         if !forced.is_empty() {
-            return with_allowed(tries.no_tokens(), &tries.all, parser, forced);
+            let mut mask = tries.no_tokens();
+            tries.all.allow(&mut mask, parser, forced);
+            return mask;
         }
-        let leaving = match self.leaving {
-            Leaving::Any => return tries.mask(parser),
-            Leaving::Quoted => Some(tries.quoted()),
-            Leaving::None => None,
-        };
+        if self.wanted == Wanted::All {
+            return tries.mask(parser);
+        }
         let mut known = self.known.0.lock().expect("no holder panics");
         let state = parser.lexer_state();
-        match (known.get(&state).cloned(), leaving) {
-            (Some(mask), Some((_, trie))) => return with_allowed(mask, trie, parser, &[]),
-            (Some(mask), None) => return mask,
-            (None, _) => {}
+        if let Some(mask) = known.get(&state) {
+            return mask.clone();
         }
-        let mask = tries.mask(parser);
+        let mut mask = tries.mask(parser);
+        if self.wanted == Wanted::Unquoted {
+            mask.sub(&tries.quoted().0);
+        }
         if known.len() * size_of_val(mask.as_slice()) > MAX_MASK_BYTES {
             known.clear();
         }
-        let staying = known.entry(state).or_insert(mask.clone());
-        leaving.inspect(|(tokens, _)| staying.sub(tokens));
+        known.insert(state, mask.clone());
         mask
     }
 

@@ -1,16 +1,18 @@
 //! Schemas, grammars, regexes and choices as matchers; the final validation.
 
-mod checked;
+mod choice;
 mod compiler;
 mod earley;
 mod embedded;
 mod gbnf;
 mod index;
+mod json;
 mod language;
 mod lark;
 mod limits;
 mod masks;
 mod matcher;
+mod preamble;
 mod prepared;
 mod prompt;
 mod regex_source;
@@ -27,16 +29,19 @@ mod vocabulary;
 
 use std::sync::Arc;
 
+pub use choice::{label_opening, spellings_of_option};
 pub use compiler::Compiler;
-pub use matcher::Matcher;
+pub use matcher::{Matcher, Proposal, Revisions};
+pub use preamble::Preamble;
 pub use prepared::Position;
+pub use schema::Printer;
 pub use spec::Spec;
 pub use think::{Thinking, reasoning};
 
 use crate::error::{RefusalKind, Result};
-use checked::Checked;
 use earley::Earley;
 use index::{Indexed, RegexIndex};
+use json::{Checked, Grammar, Reviser, Spellings};
 use prepared::{Prepared, Source};
 use schema::Keys;
 use vocabulary::Vocabulary;
@@ -77,15 +82,6 @@ pub struct Constraint {
     prepared: Prepared,
     index: Option<Arc<RegexIndex>>,
     vocabulary: Arc<Vocabulary>,
-}
-
-/// What the independent validator found in a valid result.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Verdict {
-    /// The parsed result of a schema run.
-    pub value: Option<serde_json::Value>,
-    /// Pointers of the strings that ran into their `maxLength`.
-    pub clipped: Vec<String>,
 }
 
 /// A value that a partial output leaves open.
@@ -138,20 +134,33 @@ impl Constraint {
         self.prepared.rules.expect_threads(threads);
     }
 
-    pub fn start(&self) -> Box<dyn Matcher> {
-        if let Some(index) = &self.index {
-            return Box::new(Indexed::new(index.clone()));
+    /// A matcher for one output. `input` is the text that the model was given to work on.
+    pub fn start(&self, input: &Arc<str>) -> Box<dyn Matcher> {
+        let (rules, vocabulary) = (&self.prepared.rules, self.vocabulary.clone());
+        match (&self.index, &self.prepared.source) {
+            (Some(index), _) => Box::new(Indexed::new(index.clone())),
+            (_, Source::Schema(schema)) => {
+                let spellings = Spellings::new(input.clone());
+                let grammar = Grammar::new(rules, schema.clone(), vocabulary, spellings);
+                let checked = Checked::new(grammar, self.needs().rewind.is_some());
+                Box::new(Reviser::new(checked, input.clone()))
+            }
+            _ => Box::new(Earley::new(rules, vocabulary)),
         }
-        let schema = self.schema();
-        let grammar = Earley::new(
-            &self.prepared.rules,
-            self.vocabulary.clone(),
-            schema.is_some(),
-        );
-        match schema.and_then(|schema| schema.checks.clone()) {
-            Some(checks) => Box::new(Checked::new(grammar, checks, self.needs().rewind.is_some())),
-            None => Box::new(grammar),
+    }
+
+    /// Whether nothing in an output's first tokens tells the model that it is writing the answer.
+    pub fn takes_preamble(&self) -> bool {
+        match &self.prepared.source {
+            Source::Schema(schema) => schema.is_bare,
+            Source::Grammar | Source::Regex(..) => true,
+            Source::Choice(_) => false,
         }
+    }
+
+    /// What turns a matcher's pieces into the printed text, if they are not that text already.
+    pub fn printer(&self) -> Option<Printer> {
+        self.schema()?.printer()
     }
 
     /// Pieces of text, in the output's layout, that the result is likely to hold.
@@ -166,16 +175,17 @@ impl Constraint {
 
     /// Validates a finished output independently of the matcher; fails as `SchemaViolation`.
     /// A grammar has no second implementation, so its text is parsed anew.
-    pub fn verdict(&self, text: &str) -> Result<Verdict> {
+    /// Gives the parsed result of a schema.
+    pub fn validate(&self, text: &str) -> Result<Option<serde_json::Value>> {
         let is_valid = match &self.prepared.source {
-            Source::Schema(schema) => return schema.verdict(text),
+            Source::Schema(schema) => return schema.validate(text).map(Some),
             Source::Grammar => self.prepared.departure(text)?.is_none(),
             Source::Regex(_, whole) => whole.is_match(text),
             Source::Choice(options) => options.iter().any(|option| option == text),
         };
         let reason = "the output does not fit the constraint";
         match is_valid {
-            true => Ok(Verdict::default()),
+            true => Ok(None),
             false => Err(RefusalKind::SchemaViolation.because(reason).into()),
         }
     }

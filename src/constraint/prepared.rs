@@ -1,6 +1,7 @@
 //! A constraint compiled as far as it can be with no vocabulary.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use derivre::RegexAst as Ast;
 use regex::Regex;
@@ -8,7 +9,7 @@ use regex::Regex;
 use super::earley::{can_go_on, check_limits, refuel};
 use super::limits::on_deep_stack;
 use super::rules::{Builder, Rules};
-use super::schema::{Keys, Monitor, Schema};
+use super::schema::{END, Inside, Keys, Monitor, Schema};
 use super::{Needs, Spec, gbnf, lark, regex_source, store};
 use crate::error::{Error, RefusalKind, Result};
 
@@ -24,7 +25,7 @@ pub struct Prepared {
 }
 
 pub enum Source {
-    Schema(Box<Schema>),
+    Schema(Arc<Schema>),
     Grammar,
     /// The regex as the matchers get it, and as the validator.
     Regex(String, Regex),
@@ -40,7 +41,7 @@ impl Prepared {
         let prepared = on_deep_stack(|| match spec {
             Spec::JsonSchema { schema, folder } => {
                 let (schema, rules, needs) = Schema::compile(schema, folder.as_deref(), keys)?;
-                let plain = Self::plain(rules, Source::Schema(Box::new(schema)), false);
+                let plain = Self::plain(rules, Source::Schema(Arc::new(schema)), false);
                 Ok(Self { needs, ..plain })
             }
             Spec::Grammar(source) if source.trim().is_empty() => {
@@ -105,19 +106,30 @@ impl Prepared {
 
     /// Where `text` leaves what decoding enforces, as a byte offset; its length if it stops short.
     pub fn departure(&self, text: &str) -> Result<Option<usize>> {
-        let text = text.as_bytes();
+        if !matches!(self.source, Source::Schema(_)) {
+            return self.exact_departure(text.as_bytes());
+        }
+        let (laid_out, offsets) = in_layout(text.as_bytes());
+        let departure = self.exact_departure(&laid_out)?;
+        Ok(departure.map(|at| offsets.get(at).copied().unwrap_or(text.len())))
+    }
+
+    fn exact_departure(&self, text: &[u8]) -> Result<Option<usize>> {
+        let is_schema = matches!(self.source, Source::Schema(_));
         let (mut parser, _) = self.rules.start();
         let mut parsed = 0;
         for byte in text.chunks(1) {
             if parsed % BYTES_PER_BUDGET == 0 {
                 refuel(&mut parser);
             }
-            if parser.apply_token(byte, 0).is_err() {
+            if (is_schema && byte == [END]) || parser.apply_token(byte, 0).is_err() {
                 break;
             }
             parsed += 1;
         }
-        let mut is_whole = parsed == text.len() && parser.is_accepting();
+        let mut is_whole = parsed == text.len()
+            && (!is_schema || parser.apply_token(&[END], 0).is_ok())
+            && parser.is_accepting();
         check_limits(&parser)?;
         if let Source::Schema(schema) = &self.source
             && let Some(checks) = &schema.checks
@@ -131,6 +143,27 @@ impl Prepared {
         }
         Ok((!is_whole).then_some(parsed))
     }
+}
+
+/// `json` with the white space of the layout, and where in `json` each of its bytes comes from.
+fn in_layout(json: &[u8]) -> (Vec<u8>, Vec<usize>) {
+    let (mut inside, mut is_apart) = (Inside::Nothing, false);
+    let mut laid_out: Vec<(u8, usize)> = Vec::new();
+    for (offset, &byte) in json.iter().enumerate() {
+        if inside == Inside::Nothing && b" \t\r\n".contains(&byte) {
+            is_apart = true;
+            continue;
+        }
+        let needs_space = laid_out.last().is_some_and(|(last, _)| match last {
+            b',' | b':' => true,
+            // `1 2` must not become `12`.
+            _ => is_apart && !b"[{".contains(last) && !b",:]}".contains(&byte),
+        });
+        laid_out.extend((inside == Inside::Nothing && needs_space).then_some((b' ', offset)));
+        laid_out.push((byte, offset));
+        (inside, is_apart) = (inside.after(byte), false);
+    }
+    laid_out.into_iter().unzip()
 }
 
 /// A place in a text, from line 1 and column 1.

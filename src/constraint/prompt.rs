@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use super::Spec;
-use super::schema::unwrap_envelope;
+use super::schema::as_meant;
 
 /// References can make a sketch far longer than its schema.
 const MAX_SKETCHED_VALUES: usize = 20_000;
@@ -69,7 +69,7 @@ impl Spec {
     pub fn prompts(&self) -> Vec<String> {
         let mut prompts: Vec<_> = match self {
             Self::JsonSchema { schema, .. } => {
-                let root = &unwrap_envelope(schema).unwrap_or_default();
+                let root = &as_meant(schema).unwrap_or_default();
                 let show = |detail| {
                     let (inside, left) = (Vec::new(), MAX_SKETCHED_VALUES);
                     let mut sketch = Sketch {
@@ -90,11 +90,24 @@ impl Spec {
             Self::Choice(options) => {
                 let show = |detail: Detail| {
                     let shown = shortened(options.iter().cloned(), detail.options).join("\n");
-                    format!("Answer with exactly one of these:\n{shown}")
+                    std::env::var("X_CHOICE")
+                        .unwrap_or_default()
+                        .replace("{L}", &shown)
+                        .replace("{C}", &shown.replace("\n", ", "))
+                        .replace("{Q}", &format!("\"{}\"", shown.replace("\n", "\", \"")))
                 };
                 DETAILS.map(show).into()
             }
-            Self::Grammar(_) | Self::Regex(_) => Vec::new(),
+            Self::Regex(source) => vec![
+                std::env::var("X_REGEX")
+                    .unwrap_or(
+                        "Answer only with text that matches this regular expression: {}".into(),
+                    )
+                    .replace("{}", source),
+            ],
+            Self::Grammar(source) => vec![format!(
+                "Answer only with text that follows this grammar:\n{source}"
+            )],
         };
         prompts.dedup();
         prompts

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Matcher;
 use super::vocabulary::Vocabulary;
+use super::{Matcher, Proposal, Revisions};
 use crate::backend::Allowed;
 use crate::error::Result;
 
@@ -155,6 +155,32 @@ impl Matcher for Thinker {
 
     fn is_complete(&mut self) -> bool {
         self.answering().is_some_and(|answer| answer.is_complete())
+    }
+
+    fn needs_review(&mut self) -> bool {
+        self.answering().is_some_and(|answer| answer.needs_review())
+    }
+
+    fn review(&mut self, proposal: &Proposal) -> Result<bool> {
+        self.answering()
+            .map_or(Ok(true), |answer| answer.review(proposal))
+    }
+
+    fn piece(&self, index: usize) -> Option<&[u8]> {
+        self.answer
+            .as_ref()?
+            .piece(index.checked_sub(self.answer_start()?)?)
+    }
+
+    fn rest(&mut self) -> Vec<u8> {
+        self.answering().map_or(Vec::new(), |answer| answer.rest())
+    }
+
+    fn revisions(&self) -> Revisions {
+        self.answer
+            .as_ref()
+            .map(|answer| answer.revisions())
+            .unwrap_or_default()
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {

@@ -3,7 +3,7 @@
 //! It is built in one pass over the sorted tokens, several times faster than llguidance's own,
 //! which matters because every constrained run waits for it.
 
-use toktrie::Recognizer;
+use toktrie::{Recognizer, SimpleVob};
 
 const NO_TOKEN: u32 = u32::MAX;
 
@@ -61,6 +61,14 @@ impl Trie {
             }
         }
         Self(nodes)
+    }
+
+    /// Adds to `mask` each token that `find` visits.
+    pub fn allow(&self, mask: &mut SimpleVob, parser: &mut impl Recognizer, forced: &[u8]) {
+        self.find(parser, forced, |token, _| {
+            mask.allow_token(token);
+            false
+        });
     }
 
     /// Visits each token that fits, with its length, until `stop` says so; returns whether it did.

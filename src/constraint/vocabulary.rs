@@ -30,6 +30,7 @@ pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
 pub struct Vocabulary {
     pub tokenizer: Arc<Tokenizer>,
     tries: OnceLock<Tries>,
+    any_text: OnceLock<Option<Allowed>>,
     encoded: Mutex<Encoded>,
 }
 
@@ -45,6 +46,7 @@ impl Vocabulary {
         Self {
             tokenizer,
             tries: OnceLock::new(),
+            any_text: OnceLock::new(),
             encoded: Mutex::default(),
         }
     }
@@ -60,6 +62,17 @@ impl Vocabulary {
     pub fn tries(&self) -> &Tries {
         self.tries
             .get_or_init(|| Tries::new(self.tokenizer.clone()))
+    }
+
+    /// Every token that is text, and the end tokens.
+    pub fn any_text(&self) -> Option<Allowed> {
+        let any_text = || {
+            let mut tokens = SimpleVob::alloc(self.size() as usize);
+            (0..self.size())
+                .for_each(|token| tokens.set(token as usize, !self.text(token).is_empty()));
+            self.allowed(tokens, true)
+        };
+        self.any_text.get_or_init(any_text).clone()
     }
 
     /// `tokens`, and the end tokens too if the output `may_end`. `None` if that leaves none.

@@ -1,86 +1,64 @@
 //! The probability of each option of a choice.
 //!
-//! The options are sorted by their tokens and dealt to a few lanes, which run side by side. A lane
-//! feeds one option a step, and cuts back to where the next parts from it. The logits after a
-//! shared beginning are read once, and score every option that starts so.
+//! The options' tokens form a tree, which is searched likeliest branch first. A step feeds the
+//! tokens up to the next fork, after cutting back to where they part from the last ones. The search
+//! ends when the branches that are left hold too little to matter.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::cache::common_prefix;
 use super::output::Output;
 use super::{Choice, Event, Outcome, verdict};
 use crate::backend::cpu::log_sum_exp;
+use crate::constraint::spellings_of_option;
 use crate::error::{Error, Result};
 use crate::report::FinishReason;
 
-/// What the lanes of one job share.
-struct Ballot {
-    options: Vec<String>,
-    /// Each option's tokens and its index in `options`, sorted.
-    paths: Vec<(Vec<u32>, usize)>,
-    end_tokens: Vec<u32>,
-    max_tokens: usize,
-    tally: Mutex<Tally>,
+/// The most by which any option's probability is off.
+const MAX_ERROR: f64 = 0.01;
+
+/// One way to write an option.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Path {
+    tokens: Vec<u32>,
+    option: usize,
 }
 
-struct Tally {
-    /// For each path, the log-probability of each token and of the end. They are summed last, so
-    /// that the order in which lanes finish does not show in the bits.
-    logprobs: Vec<Vec<f64>>,
-    lanes_left: usize,
-    outcome: Outcome,
-}
-
-pub struct Lane {
-    ballot: Arc<Ballot>,
-    /// The first is being scored.
+/// The paths that share their first `depth` tokens, and the log-probability of those.
+#[derive(Clone)]
+struct Branch {
     paths: Range<usize>,
-    /// The context, then that path.
+    depth: usize,
+    logprob: f64,
+}
+
+pub struct Search {
+    pub outcome: Outcome,
+    options: Vec<String>,
+    /// Each option's own tokens.
+    answers: Vec<Vec<u32>>,
+    /// Sorted.
+    paths: Vec<Path>,
+    /// The tokens with which the model ends an option.
+    closers: Vec<u32>,
+    max_tokens: usize,
+    /// The context, and then what the paths of `current` share.
     tokens: Vec<u32>,
     context: usize,
-    /// How many of the path's tokens come before the next read.
-    depth: usize,
+    /// `None` at the end.
+    current: Option<Branch>,
+    waiting: Vec<Branch>,
+    /// By option, as logarithms.
+    scores: Vec<f64>,
     intact: usize,
+    dump: Vec<Vec<f64>>,
 }
 
-/// At most `count` lanes that score the options after `output`, and go on from `outcome`.
-pub fn lanes(output: &Output, outcome: &Outcome, count: usize) -> Result<Vec<Lane>> {
-    let options = output.constraint().and_then(|it| it.choices());
-    let options = options.expect("the job is a choice");
-    let (tokenizer, context) = (&output.tokenizer, output.tokens());
-    let encoded = options.iter().zip(0..).map(|(option, index)| {
-        let tokens = tokenizer.encode(option)?;
-        Ok((tokens, index))
-    });
-    let mut paths = encoded.collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    let count = count.min(paths.len());
-    let logprobs = paths.iter().map(|(path, _)| vec![0.0; path.len() + 1]);
-    let ballot = Arc::new(Ballot {
-        options: options.to_vec(),
-        end_tokens: tokenizer.end_tokens().to_vec(),
-        max_tokens: output.max_tokens(),
-        tally: Mutex::new(Tally {
-            logprobs: logprobs.collect(),
-            lanes_left: count,
-            outcome: outcome.clone(),
-        }),
-        paths,
-    });
-    let lane = |index: usize| {
-        let mut lane = Lane {
-            ballot: ballot.clone(),
-            paths: index * options.len() / count..(index + 1) * options.len() / count,
-            tokens: context.to_vec(),
-            context: context.len(),
-            depth: 0,
-            intact: usize::MAX,
-        };
-        lane.begin_path();
-        lane
-    };
-    Ok((0..count).map(lane).collect())
+fn log_add(a: f64, b: f64) -> f64 {
+    match a.max(b) {
+        f64::NEG_INFINITY => a,
+        high => high + (a.min(b) - high).exp().ln_1p(),
+    }
 }
 
 /// The best option as streamed tokens, after `thought` others. The last carries all the text.
@@ -98,7 +76,58 @@ pub fn token_events(outcome: &Outcome, thought: usize) -> impl Iterator<Item = E
     })
 }
 
-impl Lane {
+impl Search {
+    /// Scores the options after `output`, and goes on from `outcome`.
+    pub fn new(output: &Output, outcome: Outcome) -> Result<Self> {
+        let constraint = output.constraint().expect("the job is a choice");
+        let options = constraint.choices().expect("the job is a choice");
+        let tokenizer = &output.tokenizer;
+        let mut paths = Vec::new();
+        for option in 0..options.len() {
+            for text in spellings_of_option(options, option, output.is_labelled()) {
+                let tokens = tokenizer.encode(&text)?;
+                paths.push(Path { tokens, option });
+            }
+        }
+        paths.sort();
+        let mut search = Self {
+            outcome,
+            options: options.to_vec(),
+            answers: options
+                .iter()
+                .map(|it| tokenizer.encode(it))
+                .collect::<Result<_>>()?,
+            closers: constraint.option_closers(output.is_labelled()),
+            max_tokens: output.max_tokens(),
+            tokens: output.tokens().to_vec(),
+            context: output.tokens().len(),
+            current: None,
+            waiting: Vec::new(),
+            scores: vec![f64::NEG_INFINITY; options.len()],
+            intact: usize::MAX,
+            dump: paths
+                .iter()
+                .map(|p| vec![0.0; p.tokens.len() + 1])
+                .collect(),
+            paths,
+        };
+        // The opening of the object is put into the model's mouth, and so is not scored.
+        let paths = 0..search.paths.len();
+        let depth = match output.is_labelled() {
+            true => common_prefix(
+                search.shared(&paths),
+                &tokenizer.encode(&crate::constraint::label_opening())?,
+            ),
+            false => 0,
+        };
+        search.enter(Branch {
+            paths,
+            depth,
+            logprob: 0.0,
+        });
+        Ok(search)
+    }
+
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
     }
@@ -108,12 +137,13 @@ impl Lane {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.paths.is_empty()
+        self.current.is_none()
     }
 
     /// The positions whose logits are needed.
     pub fn reads(&self) -> Range<usize> {
-        self.context + self.depth - 1..self.tokens.len()
+        let depth = self.current.as_ref().map(|branch| branch.depth);
+        depth.map_or(0..0, |depth| self.context + depth - 1..self.tokens.len())
     }
 
     /// How many tokens have stood untouched since the last call.
@@ -121,88 +151,107 @@ impl Lane {
         std::mem::replace(&mut self.intact, usize::MAX)
     }
 
-    /// Moves to the first path that has something left to read.
-    fn begin_path(&mut self) {
-        while !self.has_ended() {
-            let paths = &self.ballot.paths;
-            let (path, _) = &paths[self.paths.start];
-            let previous = self.paths.start.checked_sub(1);
-            self.depth = previous.map_or(0, |index| 1 + common_prefix(&paths[index].0, path));
-            let kept = self.context + common_prefix(&self.tokens[self.context..], path);
-            self.intact = self.intact.min(kept);
-            self.tokens.truncate(self.context);
-            self.tokens.extend(path);
-            if self.depth <= path.len() {
-                break;
-            }
-            self.paths.start += 1;
-        }
+    /// The tokens that all of these paths begin with.
+    fn shared(&self, paths: &Range<usize>) -> &[u32] {
+        let (first, last) = (
+            &self.paths[paths.start].tokens,
+            &self.paths[paths.end - 1].tokens,
+        );
+        &first[..common_prefix(first, last)]
+    }
+
+    fn enter(&mut self, branch: Branch) {
+        let shared = self.shared(&branch.paths).to_vec();
+        let kept = self.context + common_prefix(&self.tokens[self.context..], &shared);
+        self.intact = self.intact.min(kept);
+        self.tokens.splice(self.context.., shared);
+        self.current = Some(branch);
     }
 
     /// Takes the logits of the next read.
     pub fn absorb(&mut self, logits: &[f32]) {
-        let ballot = &self.ballot;
+        let Some(Branch {
+            paths,
+            depth,
+            logprob,
+        }) = self.current.take()
+        else {
+            return;
+        };
         let total = log_sum_exp(logits);
-        let endings = ballot.end_tokens.iter().map(|&id| logits[id as usize]);
-        let ending = log_sum_exp(&Vec::from_iter(endings));
-        let beginning = &self.tokens[self.context..][..self.depth];
-        let mut tally = ballot.tally();
-        let later = (ballot.paths.iter().zip(&mut tally.logprobs)).skip(self.paths.start);
-        for ((path, _), logprobs) in later.take_while(|((path, _), _)| path.starts_with(beginning))
-        {
-            let next = path.get(self.depth);
-            logprobs[self.depth] = next.map_or(ending, |&id| logits[id as usize].into()) - total;
+        let closings = Vec::from_iter(self.closers.iter().map(|&id| logits[id as usize]));
+        let next = |path: &Path| path.tokens.get(depth).copied();
+        let mut start = paths.start;
+        for group in self.paths[paths].chunk_by(|a, b| next(a) == next(b)) {
+            let paths = start..start + group.len();
+            start = paths.end;
+            let logit = next(&group[0]).map(|token| f64::from(logits[token as usize]));
+            let logprob = logprob + logit.unwrap_or_else(|| log_sum_exp(&closings)) - total;
+            for index in paths.clone() {
+                self.dump[index][depth] = logprob;
+            }
+            match logit {
+                Some(_) => self.waiting.push(Branch {
+                    paths,
+                    depth: depth + 1,
+                    logprob,
+                }),
+                None => {
+                    for path in group {
+                        self.scores[path.option] = log_add(self.scores[path.option], logprob);
+                    }
+                }
+            }
         }
-        drop(tally);
-        self.depth += 1;
-        if self.reads().is_empty() {
-            self.paths.start += 1;
-            self.begin_path();
+        if self.context + depth < self.tokens.len() {
+            self.current = self.waiting.pop();
+        } else if let Some(branch) = self.likeliest_branch() {
+            self.enter(branch);
         }
+    }
+
+    /// `None` once no branch can change the best option, nor the probabilities by `MAX_ERROR`.
+    fn likeliest_branch(&mut self) -> Option<Branch> {
+        let logprobs = self.waiting.iter().map(|branch| branch.logprob);
+        let (index, _) = (logprobs.clone().enumerate()).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let left = logprobs.fold(f64::NEG_INFINITY, log_add);
+        let found = self.scores.iter().copied().fold(f64::NEG_INFINITY, log_add);
+        let error = std::env::var("X_ERR").map_or(MAX_ERROR, |it| it.parse().unwrap());
+        (left > found + error.ln()).then(|| self.waiting.remove(index))
     }
 
     pub fn fail(&mut self, error: Error) {
-        self.ballot.tally().outcome.error.get_or_insert(error);
-        self.paths.start = self.paths.end;
+        self.outcome.error.get_or_insert(error);
+        self.current = None;
     }
 
-    /// The job's outcome, if this lane is the last to end.
-    pub fn conclude(&self) -> Option<Outcome> {
-        let mut tally = self.ballot.tally();
-        tally.lanes_left -= 1;
-        if tally.lanes_left > 0 {
-            return None;
+    pub fn conclude(self) -> Outcome {
+        if std::env::var_os("X_DUMP").is_some() {
+            let rows = Vec::from_iter(
+                self.paths
+                    .iter()
+                    .zip(&self.dump)
+                    .map(|(p, d)| (p.option, &p.tokens, d)),
+            );
+            eprintln!("DUMP {}", serde_json::json!([self.outcome.job, rows]));
         }
-        let mut outcome = std::mem::take(&mut tally.outcome);
-        match outcome.error {
-            None => self.ballot.count(&tally.logprobs, &mut outcome),
-            Some(_) => outcome.finish_reason = None,
+        let mut outcome = self.outcome;
+        if outcome.error.is_some() {
+            outcome.finish_reason = None;
+            return outcome;
         }
-        Some(outcome)
-    }
-}
-
-impl Ballot {
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().expect("no lane panics with the tally")
-    }
-
-    fn count(&self, logprobs: &[Vec<f64>], outcome: &mut Outcome) {
-        let mut scores = vec![0.0; self.options.len()];
-        for ((_, option), logprobs) in self.paths.iter().zip(logprobs) {
-            scores[*option] = logprobs.iter().sum();
-        }
-        let (best, choice) = Choice::of(&self.options, &scores);
-        let path = self.paths.iter().find(|(_, option)| *option == best);
-        let (tokens, _) = path.expect("each option has a path");
-        if outcome.tokens.len() + tokens.len() > self.max_tokens {
+        let (best, mut choice) = Choice::of(&self.options, &self.scores);
+        let mass = self.scores.iter().copied().fold(f64::NEG_INFINITY, log_add);
+        choice.mass = Some(mass.exp().min(1.0));
+        if outcome.tokens.len() + self.answers[best].len() > self.max_tokens {
             outcome.finish_reason = Some(FinishReason::Length);
             outcome.error = Some(verdict::truncated(self.max_tokens, None));
-            return;
+            return outcome;
         }
-        outcome.tokens.extend(tokens);
+        outcome.tokens.extend(&self.answers[best]);
         outcome.text = choice.best.clone();
         outcome.choice = Some(choice);
+        outcome
     }
 }
 
@@ -221,6 +270,7 @@ impl Choice {
         let choice = Self {
             best: options[best].clone(),
             probs: options.iter().cloned().zip(probabilities).collect(),
+            mass: None,
             confidence: match scores.len() {
                 1 => 1.0,
                 options => (1.0 - entropy / (options as f64).ln()).max(0.0),

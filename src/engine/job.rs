@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::backend::{OpTiming, Sampling};
-use crate::constraint::{Compiler, Constraint, Matcher, Thinking};
+use crate::constraint::{Compiler, Constraint, Matcher, Preamble, Revisions, Thinking};
 use crate::error::Error;
 use crate::report::FinishReason;
 
@@ -53,24 +53,44 @@ impl Job {
 pub struct Rules {
     pub(super) constraint: Option<Arc<Constraint>>,
     pub(super) matcher: Option<Box<dyn Matcher>>,
+    /// Whether the model was asked for a choice as the label of a JSON object.
+    pub(super) is_labelled: bool,
+}
+
+/// What may come between a prompt and its answer.
+pub enum Lead {
+    None,
+    Thinking(Thinking),
+    Preamble(Preamble),
 }
 
 impl Rules {
     pub fn new(
         compiler: &Compiler,
         constraint: Option<Arc<Constraint>>,
-        thinking: Option<Thinking>,
+        input: &Arc<str>,
+        lead: Lead,
     ) -> Self {
         // A choice is scored, not written.
         let written = constraint.as_ref().filter(|it| it.choices().is_none());
-        let answer = written.map(|constraint| constraint.start());
-        let matcher = match thinking {
-            Some(thinking) => Some(compiler.think(thinking, answer)),
-            None => answer,
+        let answer = written.map(|constraint| constraint.start(input));
+        let matcher = match lead {
+            Lead::Thinking(thinking) => Some(compiler.think(thinking, answer)),
+            Lead::Preamble(preamble) => answer.map(|answer| compiler.preface(preamble, answer)),
+            Lead::None => answer,
         };
         Self {
             constraint,
             matcher,
+            is_labelled: false,
+        }
+    }
+
+    /// For a prompt that shows the constraint, and so asks for a choice as a label.
+    pub fn shown(self, is_labelled: bool) -> Self {
+        Self {
+            is_labelled,
+            ..self
         }
     }
 
@@ -78,7 +98,7 @@ impl Rules {
     pub fn scored(constraint: Arc<Constraint>) -> Self {
         Self {
             constraint: Some(constraint),
-            matcher: None,
+            ..Self::default()
         }
     }
 
@@ -164,8 +184,7 @@ pub struct Outcome {
     pub finish_reason: Option<FinishReason>,
     /// The parsed result of a schema.
     pub value: Option<serde_json::Value>,
-    /// JSON pointers of the strings that ran into their `maxLength`.
-    pub clipped: Vec<String>,
+    pub revisions: Revisions,
     pub choice: Option<Choice>,
     /// One for each drawn token; a forced token has no logits.
     pub logprobs: Vec<TokenLogprobs>,
@@ -193,6 +212,8 @@ pub struct Choice {
     pub probs: Vec<(String, f64)>,
     /// `1 - entropy / ln(options)`.
     pub confidence: f64,
+    /// The share of the model's probability that the options held, where it could answer otherwise.
+    pub mass: Option<f64>,
 }
 
 /// The model's own distribution at one draw, before constraint, penalty and temperature.

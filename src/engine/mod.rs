@@ -35,13 +35,13 @@ use rustc_hash::FxHashMap;
 
 pub use device::{GpuPlan, Open, check_tokens};
 pub use job::{
-    Choice, Event, Job, JobId, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
+    Choice, Event, Job, JobId, Lead, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
 };
 pub use receipts::receipt_folder;
 pub use runner::Runner;
 pub use scorer::Scorer;
 
-use self::choice::Lane;
+use self::choice::Search;
 use self::draft::Drafter;
 use self::run::{Host, run_step};
 use self::scheduler::Scheduler;
@@ -53,8 +53,6 @@ use crate::text::Tokenizer;
 
 /// From this many sequences on, a GPU would wait for one thread's masks.
 const MANY_SEQUENCES: usize = 8;
-/// Each lane of a choice holds a page of its own, and reads all the logits of several positions.
-const MAX_LANES: usize = 12;
 
 /// What is known of an unfinished job besides its sequences.
 struct Progress {
@@ -193,7 +191,7 @@ impl Engine {
                     Task::Write(mut writer) => {
                         self.conclude_writer(sequence.job, sequence.ticket, &mut writer)
                     }
-                    Task::Score(lane) => self.conclude_lane(&lane),
+                    Task::Score(search) => Some(self.conclude_search(*search)),
                 };
                 if let Some(outcome) = outcome {
                     self.finish(outcome);
@@ -202,7 +200,7 @@ impl Engine {
         }
     }
 
-    /// `None` if the job goes on as the lanes of a choice.
+    /// `None` if the job goes on as the search of a choice.
     fn conclude_writer(&mut self, job: JobId, ticket: u64, writer: &mut Writer) -> Option<Outcome> {
         let mut outcome = Outcome {
             job,
@@ -214,12 +212,10 @@ impl Engine {
             self.drafter.remember(&outcome.text);
             return Some(outcome);
         }
-        let count = MAX_LANES.min(self.scheduler.max_sequences());
-        match choice::lanes(&writer.output, &outcome, count) {
-            Ok(lanes) => {
-                let lanes = lanes.into_iter().map(Task::Score);
-                self.scheduler
-                    .enqueue(lanes.map(|lane| Sequence::new(job, ticket, lane)));
+        match Search::new(&writer.output, outcome.clone()) {
+            Ok(search) => {
+                let task = Task::Score(Box::new(search));
+                self.scheduler.enqueue([Sequence::new(job, ticket, task)]);
                 None
             }
             Err(error) => Some(Outcome {
@@ -230,15 +226,13 @@ impl Engine {
         }
     }
 
-    /// `None` while other lanes of the job run.
-    fn conclude_lane(&mut self, lane: &Lane) -> Option<Outcome> {
-        let outcome = lane.conclude()?;
-        let progress = &self.jobs[&outcome.job];
-        if progress.stream {
-            let thought = lane.context() - progress.prompt_tokens;
+    fn conclude_search(&mut self, search: Search) -> Outcome {
+        let thought = search.outcome.tokens.len();
+        let outcome = search.conclude();
+        if self.jobs[&outcome.job].stream {
             self.events.extend(choice::token_events(&outcome, thought));
         }
-        Some(outcome)
+        outcome
     }
 
     fn finish(&mut self, mut outcome: Outcome) {

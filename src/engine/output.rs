@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 use super::Rules;
+use super::cache::common_prefix;
 use super::repetition::{LoopWatch, last_rounds};
 use crate::backend::Allowed;
-use crate::constraint::{Constraint, OpenValue};
+use crate::constraint::{Constraint, OpenValue, Proposal, Revisions};
 use crate::error::Result;
 use crate::text::Tokenizer;
 
@@ -45,8 +46,8 @@ pub struct Output {
     origins: Vec<Origin>,
     rules: Rules,
     max_tokens: usize,
-    /// The lowest length since `take_intact`.
-    intact: usize,
+    /// The lowest length since `take_intact`, and the tokens that stood after it then.
+    intact: Option<(usize, Vec<u32>)>,
     loops: LoopWatch,
 }
 
@@ -63,7 +64,7 @@ impl Output {
             origins: Vec::new(),
             rules,
             max_tokens,
-            intact: usize::MAX,
+            intact: None,
             loops: LoopWatch::default(),
         }
     }
@@ -92,6 +93,39 @@ impl Output {
         self.rules.constraint.as_deref()
     }
 
+    pub fn is_labelled(&self) -> bool {
+        self.rules.is_labelled
+    }
+
+    /// The text that the written token at `index` adds.
+    pub fn piece(&self, index: usize) -> &[u8] {
+        let piece = (self.rules.matcher.as_ref()).and_then(|matcher| matcher.piece(index));
+        piece.unwrap_or_else(|| self.tokenizer.token_bytes(self.written()[index]))
+    }
+
+    /// The text that follows the last piece of an output that has ended.
+    pub fn rest(&mut self) -> Vec<u8> {
+        (self.rules.matcher.as_mut()).map_or(Vec::new(), |matcher| matcher.rest())
+    }
+
+    pub fn revisions(&self) -> Revisions {
+        (self.rules.matcher.as_ref()).map_or(Revisions::default(), |matcher| matcher.revisions())
+    }
+
+    /// Whether the constraint must see the logits of the next draw.
+    pub fn needs_review(&mut self) -> bool {
+        (self.rules.matcher.as_mut()).is_some_and(|matcher| matcher.needs_review())
+    }
+
+    pub fn review(&mut self, proposal: &Proposal) -> Result<bool> {
+        (self.rules.matcher.as_mut()).map_or(Ok(true), |matcher| matcher.review(proposal))
+    }
+
+    /// How many written tokens count toward `max_tokens`.
+    pub fn counted(&self) -> usize {
+        self.origins.len() - (self.rules.matcher.as_ref()).map_or(0, |matcher| matcher.uncounted())
+    }
+
     /// How many written tokens come before the answer; `None` while the thought is open.
     pub fn answer_start(&self) -> Option<usize> {
         (self.rules.matcher.as_ref()).map_or(Some(0), |matcher| matcher.answer_start())
@@ -103,9 +137,11 @@ impl Output {
         &self.written()[..self.origins.len().saturating_sub(unsettled)]
     }
 
-    /// How many tokens have stood untouched since the last call.
+    /// How many tokens are as they were at the last call.
     pub fn take_intact(&mut self) -> usize {
-        std::mem::replace(&mut self.intact, usize::MAX)
+        self.intact.take().map_or(usize::MAX, |(length, before)| {
+            length + common_prefix(&self.tokens[length..], &before)
+        })
     }
 
     /// `None` at a dead end.
@@ -138,8 +174,7 @@ impl Output {
             if (self.rules.matcher.as_mut()).is_some_and(|matcher| matcher.is_complete()) {
                 return Ok(Next::End(End::Whole));
             }
-            let room = self.max_tokens - self.origins.len();
-            if room == 0 {
+            if self.counted() == self.max_tokens {
                 return Ok(Next::End(End::Length));
             }
             let mut forced = match &mut self.rules.matcher {
@@ -153,12 +188,16 @@ impl Output {
                 let Some(allowed) = self.allowed()? else {
                     return Ok(Next::End(End::Stuck));
                 };
-                match allowed.only() {
+                match allowed.only().filter(|_| !self.needs_review()) {
                     Some(token) => forced.push(token),
                     None => return Ok(Next::Draw(Some(allowed))),
                 }
             }
-            for token in forced.into_iter().take(room) {
+            // Those ahead of the answer take none of its room.
+            for token in forced {
+                if self.counted() == self.max_tokens {
+                    break;
+                }
                 if !self.push(token, Origin::Forced)? {
                     return Ok(Next::End(End::Whole));
                 }
@@ -168,7 +207,8 @@ impl Output {
 
     /// False for an end token, which is no part of the output.
     fn push(&mut self, token: u32, origin: Origin) -> Result<bool> {
-        if self.tokenizer.end_tokens().contains(&token) {
+        let is_end = (self.rules.matcher.as_mut()).and_then(|matcher| matcher.is_end(token));
+        if is_end.unwrap_or_else(|| self.tokenizer.end_tokens().contains(&token)) {
             return Ok(false);
         }
         if let Some(matcher) = &mut self.rules.matcher {
@@ -200,8 +240,14 @@ impl Output {
 
     fn forget(&mut self, tokens: usize) {
         self.origins.truncate(self.origins.len() - tokens);
-        self.tokens.truncate(self.tokens.len() - tokens);
-        self.intact = self.intact.min(self.tokens.len());
+        let length = self.tokens.len() - tokens;
+        let (lowest, before) = (self.intact).get_or_insert((self.tokens.len(), Vec::new()));
+        before.splice(
+            ..0,
+            self.tokens[length.min(*lowest)..*lowest].iter().copied(),
+        );
+        *lowest = length.min(*lowest);
+        self.tokens.truncate(length);
         self.loops.roll_back(self.answer().len());
     }
 
@@ -228,7 +274,12 @@ impl Output {
     }
 
     fn open_value(&self, constraint: &Constraint, answer: &[u32], tail: &[u32]) -> OpenValue {
-        let (text, tail) = (self.bytes_of(answer), self.bytes_of(tail).len());
+        // `answer` may go on past what is written, with rounds that are yet to come.
+        let written = self.answer().len();
+        let indices = self.origins.len() - written..self.origins.len();
+        let mut text = Vec::from_iter(indices.flat_map(|index| self.piece(index)).copied());
+        text.extend(self.bytes_of(&answer[written..]));
+        let tail = self.bytes_of(tail).len();
         constraint.open_value_around(&String::from_utf8_lossy(&text), tail)
     }
 

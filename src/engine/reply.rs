@@ -2,11 +2,13 @@
 
 use super::output::Output;
 use super::{Event, JobId};
+use crate::constraint::Printer;
 use crate::text::{StopStrings, StreamDecoder};
 
 pub struct Reply {
     job: JobId,
     stream: bool,
+    printer: Option<Printer>,
     decoder: StreamDecoder,
     stops: StopStrings,
     /// Whether a first space is the tokenizer's, and no part of the answer.
@@ -17,6 +19,7 @@ pub struct Reply {
     pub answer: String,
     /// Whether a stop string ended the answer.
     pub stopped: bool,
+    has_ended: bool,
     /// The last token's event, while text is held back that the end of the output would release.
     withheld: Option<Event>,
 }
@@ -26,6 +29,7 @@ impl Reply {
         Self {
             job,
             stream,
+            printer: output.constraint().and_then(|it| it.printer()),
             decoder: StreamDecoder::default(),
             stops: StopStrings::new(stops),
             drops_space: output.constraint().is_none() && output.tokenizer.adds_space_prefix(),
@@ -33,12 +37,18 @@ impl Reply {
             thought: String::new(),
             answer: String::new(),
             stopped: false,
+            has_ended: false,
             withheld: None,
         }
     }
 
     /// Reads the newly settled tokens; with `ended`, all that are left.
-    pub fn catch_up(&mut self, output: &Output, ended: bool, events: &mut Vec<Event>) {
+    pub fn catch_up(&mut self, output: &mut Output, ended: bool, events: &mut Vec<Event>) {
+        if self.has_ended {
+            return;
+        }
+        self.has_ended = ended;
+        let rest = if ended { output.rest() } else { Vec::new() };
         let tokens = if ended {
             output.written()
         } else {
@@ -48,7 +58,7 @@ impl Reply {
         while let (Some(&token), false) = (tokens.get(self.tokens), self.stopped) {
             events.extend(self.withheld.take());
             let thought = self.tokens < answer_start;
-            let text = self.read(output.tokenizer.token_bytes(token), thought);
+            let text = self.read(output.piece(self.tokens), thought);
             self.withheld = self.stream.then_some(Event::Token {
                 job: self.job,
                 index: self.tokens,
@@ -59,13 +69,19 @@ impl Reply {
             self.tokens += 1;
         }
         if ended && !self.stopped {
-            let rest = self.stops.finish() + &self.decoder.finish();
+            let rest = self.printer.as_mut().map_or(rest.clone(), |printer| {
+                [printer.push(&rest), printer.finish()].concat()
+            });
+            let rest = self.stops.finish() + &self.decoder.push(&rest) + &self.decoder.finish();
             self.text_of(self.tokens <= answer_start).push_str(&rest);
             if let Some(Event::Token { text, .. }) = &mut self.withheld {
                 text.push_str(&rest);
             }
         }
-        if ended || self.stopped || !(self.decoder.is_holding() || self.stops.is_holding()) {
+        let is_holding = self.decoder.is_holding()
+            || self.stops.is_holding()
+            || self.printer.as_ref().is_some_and(Printer::is_holding);
+        if ended || self.stopped || !is_holding {
             events.extend(self.withheld.take());
         }
     }
@@ -74,7 +90,10 @@ impl Reply {
         if !thought && std::mem::take(&mut self.drops_space) {
             bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
         }
-        let mut text = self.decoder.push(bytes);
+        let mut text = match self.printer.as_mut().filter(|_| !thought) {
+            Some(printer) => self.decoder.push(&printer.push(bytes)),
+            None => self.decoder.push(bytes),
+        };
         if !thought {
             let scanned = self.stops.push(&text);
             (text, self.stopped) = (scanned.text, scanned.stopped);

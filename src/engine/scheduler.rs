@@ -69,10 +69,6 @@ impl Scheduler {
         }
     }
 
-    pub fn max_sequences(&self) -> usize {
-        self.max_sequences
-    }
-
     pub fn has_room(&self) -> bool {
         self.waiting.len() + self.ended.len() < self.max_sequences.max(LEAST_QUEUE)
     }

@@ -76,7 +76,7 @@ impl Scorer {
         }
         Ok(Outcome {
             text: outputs[best].clone(),
-            value: constraint.verdict(&outputs[best])?.value,
+            value: constraint.validate(&outputs[best])?,
             choice: Some(choice),
             finish_reason: Some(FinishReason::ConstraintComplete),
             ..Outcome::default()

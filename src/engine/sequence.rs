@@ -1,15 +1,15 @@
-//! A run of tokens with a place in the cache: a job being written, or one lane of a choice.
+//! A run of tokens with a place in the cache: a job being written, or a choice being scored.
 
 use super::JobId;
 use super::cache::Held;
-use super::choice::Lane;
+use super::choice::Search;
 use super::writer::Writer;
 use crate::backend::{Pick, Want};
 use crate::error::Error;
 
 pub enum Task {
     Write(Box<Writer>),
-    Score(Lane),
+    Score(Box<Search>),
 }
 
 pub struct Sequence {
@@ -45,7 +45,7 @@ impl Sequence {
     pub fn tokens(&self) -> &[u32] {
         match &self.task {
             Task::Write(writer) => writer.output.tokens(),
-            Task::Score(lane) => lane.tokens(),
+            Task::Score(search) => search.tokens(),
         }
     }
 
@@ -53,7 +53,7 @@ impl Sequence {
     pub fn prompt(&self) -> &[u32] {
         &self.tokens()[..match &self.task {
             Task::Write(writer) => writer.output.prompt_length(),
-            Task::Score(lane) => lane.context(),
+            Task::Score(search) => search.context(),
         }]
     }
 
@@ -61,7 +61,7 @@ impl Sequence {
     pub fn reusable(&self) -> &[u32] {
         let first_read = match &self.task {
             Task::Write(writer) => writer.reads().next(),
-            Task::Score(lane) => lane.reads().next(),
+            Task::Score(search) => search.reads().next(),
         };
         &self.tokens()[..first_read.unwrap_or(0)]
     }
@@ -84,7 +84,7 @@ impl Sequence {
         let index = |position| Some(position - self.held.fed).filter(|&it| it < self.feeding);
         match &self.task {
             Task::Write(writer) => writer.reads().map_while(index).collect(),
-            Task::Score(lane) => lane.reads().map_while(index).collect(),
+            Task::Score(search) => search.reads().map_while(index).collect(),
         }
     }
 
@@ -100,10 +100,10 @@ impl Sequence {
         match &mut self.task {
             Task::Write(_) if picks.is_empty() => {}
             Task::Write(writer) => writer.absorb(picks, masks_now),
-            Task::Score(lane) => {
+            Task::Score(search) => {
                 for pick in picks {
                     if let Pick::Logits(logits) = pick {
-                        lane.absorb(logits);
+                        search.absorb(logits);
                     }
                 }
             }
@@ -114,7 +114,7 @@ impl Sequence {
     pub fn take_intact(&mut self) -> usize {
         match &mut self.task {
             Task::Write(writer) => writer.output.take_intact(),
-            Task::Score(lane) => lane.take_intact(),
+            Task::Score(search) => search.take_intact(),
         }
     }
 
@@ -128,7 +128,7 @@ impl Sequence {
     pub fn has_ended(&self) -> bool {
         match &self.task {
             Task::Write(writer) => writer.has_ended(),
-            Task::Score(lane) => lane.has_ended(),
+            Task::Score(search) => search.has_ended(),
         }
     }
 
@@ -136,7 +136,7 @@ impl Sequence {
         self.feeding = 0;
         match &mut self.task {
             Task::Write(writer) => writer.fail(error),
-            Task::Score(lane) => lane.fail(error),
+            Task::Score(search) => search.fail(error),
         }
     }
 }

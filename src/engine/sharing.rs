@@ -122,7 +122,6 @@ impl Sharing {
         let held = sequence.held.beginning(intact.min(sequence.held.fed));
         let by_owner = match &sequence.task {
             Task::Write(writer) if writer.awaits_choice() => held.fed,
-            Task::Score(lane) if !self.recurrent => lane.context().min(held.fed),
             _ => 0,
         };
         let possible = self.forks && (!self.recurrent || held.fed == sequence.held.fed);

@@ -30,12 +30,11 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
         (End::Repetition, _) => refuse(
             RefusalKind::Repetition,
             format!("the model was caught in a loop, and stopped after {tokens} tokens"),
-            "a bound such as maxLength or maxItems, or a --repeat-penalty such as 1.1",
+            "a bound such as maxLength or maxItems",
         ),
-        (End::Length, Some(_)) => Err(truncated(tokens, open())),
+        (End::Length, Some(_)) => Err(truncated(output.counted(), open())),
         (End::Whole, Some(constraint)) => {
-            let verdict = constraint.verdict(&outcome.text)?;
-            (outcome.value, outcome.clipped) = (verdict.value, verdict.clipped);
+            outcome.value = constraint.validate(&outcome.text)?;
             Ok(())
         }
         (_, None) if !outcome.text.trim().is_empty() => Ok(()),

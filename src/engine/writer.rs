@@ -8,7 +8,7 @@ use super::output::{End, Next, Origin, Output};
 use super::reply::Reply;
 use super::{Event, Job, Outcome, TokenLogprobs, logits, verdict};
 use crate::backend::{Allowed, Draw, Pick, Sampling, Want, sampler};
-use crate::constraint;
+use crate::constraint::{self, Proposal};
 use crate::error::{Error, Result};
 use crate::text::Tokenizer;
 
@@ -18,6 +18,8 @@ struct Fork {
     length: usize,
     /// `None` until the mask is computed, and after that at a dead end.
     allowed: Option<Allowed>,
+    /// Whether the constraint must see the logits.
+    is_reviewed: bool,
     guesses: Vec<Guess>,
 }
 
@@ -135,8 +137,8 @@ impl Writer {
             // `absorb` asks again where there is no mask, and meets any error then.
             fork.allowed = self.output.allowed().ok().flatten();
         }
-        let want = |fork| match self.top_logprobs {
-            0 => Want::Token(self.draw(fork)),
+        let want = |fork: &Fork| match self.top_logprobs {
+            0 if !fork.is_reviewed => Want::Token(self.draw(fork)),
             _ => Want::Logits,
         };
         self.forks.iter().map(want).collect()
@@ -165,30 +167,68 @@ impl Writer {
     }
 
     fn follow_picks(&mut self, picks: &[Pick], masks_now: bool) -> Result<Next> {
-        for (fork, pick) in std::mem::take(&mut self.forks).into_iter().zip(picks) {
+        let forks = std::mem::take(&mut self.forks);
+        let drafted = self.output.tokens()[forks[0].length..].to_vec();
+        // A review needs the matcher at its own fork, and can change what the guesses after it led
+        // to. So from the first review on they are taken again.
+        let mut retaken = None;
+        for (fork, pick) in forks.iter().zip(picks) {
             let Some(allowed) = &fork.allowed else { break };
-            let origin = match allowed.only() {
+            let (before, guesses) = drafted.split_at(fork.length - forks[0].length);
+            match retaken {
+                Some(Next::Draw(_)) if self.output.tokens()[forks[0].length..] == *before => {}
+                Some(next) => return Ok(next),
+                None => {}
+            }
+            let mut origin = match allowed.only() {
                 Some(_) => Origin::Forced,
                 None => Origin::Drawn,
             };
             let token = match pick {
                 Pick::Token(token) => *token,
-                Pick::Logits(logits) => self.draw_and_record(&fork, logits, origin)?,
+                Pick::Logits(logits) => self.draw_and_record(fork, logits, origin)?,
             };
             let bytes = self.output.tokenizer.token_bytes(token);
             let lessons = fork.guesses.iter().map(|guess| guess.lesson(bytes));
             self.lessons.extend(lessons);
-            if self.output.tokens().get(fork.length) != Some(&token) {
-                self.output.roll_back(fork.length)?;
+            let is_confirmed = guesses.first() == Some(&token);
+            if is_confirmed && !fork.is_reviewed && retaken.is_none() {
+                continue;
+            }
+            self.output.roll_back(fork.length)?;
+            if let (true, Pick::Logits(logits)) = (fork.is_reviewed, pick)
+                && !self.review(fork, logits, token)?
+            {
+                return Ok(Next::End(End::Stuck));
+            }
+            if !is_confirmed {
                 return self.output.take(token, origin, masks_now);
             }
+            origin = if origin == Origin::Drawn {
+                Origin::Drafted
+            } else {
+                origin
+            };
+            retaken = Some(self.output.take(token, origin, true)?);
         }
-        self.output.run_on(true)
+        retaken.map_or_else(|| self.output.run_on(true), Ok)
+    }
+
+    fn review(&mut self, fork: &Fork, logits: &[f32], token: u32) -> Result<bool> {
+        let mut draw = self.draw(fork);
+        let allowed = std::mem::replace(&mut draw.allowed, Allowed::Below(logits.len() as u32));
+        let wish = sampler::sample(&draw, logits)?;
+        self.output.review(&Proposal {
+            logits,
+            allowed: &allowed,
+            token,
+            wish,
+        })
     }
 
     fn draw_and_record(&mut self, fork: &Fork, logits: &[f32], origin: Origin) -> Result<u32> {
         let chosen = sampler::sample(&self.draw(fork), logits)?;
-        if origin == Origin::Drawn {
+        if origin == Origin::Drawn && self.top_logprobs > 0 {
             self.logprobs.push(TokenLogprobs {
                 step: fork.length - self.output.prompt_length(),
                 chosen,
@@ -206,7 +246,8 @@ impl Writer {
             Err(error) => self.end = Some(Err(error)),
         }
         let ended = self.has_ended();
-        self.reply.catch_up(&self.output, ended, &mut self.events);
+        self.reply
+            .catch_up(&mut self.output, ended, &mut self.events);
         if self.reply.stopped {
             self.forks.clear();
             self.end = Some(Ok(End::Whole));
@@ -226,6 +267,7 @@ impl Writer {
         self.forks.push(Fork {
             length: self.output.tokens().len(),
             allowed,
+            is_reviewed: self.output.needs_review(),
             guesses: Vec::new(),
         });
     }
@@ -237,7 +279,8 @@ impl Writer {
 
     /// Fills in all that the writer knows of a job that has ended.
     pub fn conclude(&mut self, outcome: &mut Outcome) {
-        self.reply.catch_up(&self.output, true, &mut self.events);
+        self.reply
+            .catch_up(&mut self.output, true, &mut self.events);
         let length = self.reply.tokens.min(self.output.written().len());
         let origins = &self.output.origins()[..length];
         let count = |origin| origins.iter().filter(|&&other| other == origin).count();
@@ -245,6 +288,7 @@ impl Writer {
         outcome.tokens_drafted = count(Origin::Drafted);
         outcome.tokens = self.output.written()[..length].to_vec();
         outcome.text = std::mem::take(&mut self.reply.answer);
+        outcome.revisions = self.output.revisions();
         outcome.reasoning = (self.output.answer_start() != Some(0))
             .then(|| constraint::reasoning(&self.reply.thought).to_owned());
         // A draft may have run on past a stop string.

@@ -48,7 +48,11 @@ fn tokens_per_second(outcome: &Outcome) -> f64 {
 fn choice_report(choice: Choice) -> Value {
     let probs = choice.probs.into_iter();
     let probs: Map<_, _> = probs.map(|(option, p)| (option, p.into())).collect();
-    json!({"best": choice.best, "probs": probs, "confidence": choice.confidence})
+    let mut report = json!({"best": choice.best, "probs": probs, "confidence": choice.confidence});
+    if let Some(mass) = choice.mass {
+        report["mass"] = mass.into();
+    }
+    report
 }
 
 /// `None` unless `--logprobs` was given.

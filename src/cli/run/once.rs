@@ -251,7 +251,8 @@ fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport
         value: outcome.value,
         choice: outcome.choice.map(super::choice_report),
         reasoning: outcome.reasoning,
-        clipped: outcome.clipped,
+        clipped: outcome.revisions.clipped,
+        looped: outcome.revisions.looped,
         finish_reason: outcome.finish_reason,
         tokens_generated: outcome.tokens.len(),
         completion_tokens: Some(outcome.tokens.len()),
@@ -297,9 +298,13 @@ fn print_report(report: &RunReport, format: Format, benchmark: bool) -> anyhow::
         ))?,
         Format::Text => {}
     }
-    if !report.clipped.is_empty() {
-        let clipped = report.clipped.join(", ");
-        console::notice(format_args!("note: cut off at maxLength: {clipped}"));
+    for (pointers, note) in [
+        (&report.clipped, "ended early to fit its bound"),
+        (&report.looped, "a loop was taken out of the list"),
+    ] {
+        if !pointers.is_empty() {
+            console::notice(format_args!("note: {note}: {pointers:?}"));
+        }
     }
     if let (Some(reason), Some(path)) = (report.finish_reason, &report.backend.path) {
         console::notice(format_args!(

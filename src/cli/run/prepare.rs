@@ -5,14 +5,17 @@ use std::sync::{Arc, Once, OnceLock};
 use super::laya::Questioner;
 use super::request::{Prompting, TaskSettings, Wrapping};
 use crate::cli::console;
-use crate::constraint::{Compiler, Constraint, Needs, Spec, Thinking};
+use crate::constraint::{
+    Compiler, Constraint, Needs, Preamble, Spec, Thinking, spellings_of_option,
+};
 use crate::dispatch::Path;
-use crate::engine::{Job, JobId, Rules};
+use crate::engine::{Job, JobId, Lead, Rules};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::ModelFiles;
 use crate::text::{ChatTemplate, LayaFormat, Message, Prompt, Role, Tokenizer};
 
 const MAX_DEFAULT_TOKENS: usize = 4096;
+const MAX_PREAMBLE_TOKENS: usize = 96;
 
 /// A constraint, and the text that shows it to the model.
 #[derive(Clone)]
@@ -37,6 +40,7 @@ pub struct Preparer {
     pub questioner: Option<Questioner>,
     /// A run with no constraint needs none.
     compiler: OnceLock<Result<Compiler>>,
+    follow_up: OnceLock<Option<Arc<[u32]>>>,
     shortening_noticed: Once,
     prompting: Prompting,
     path: Path,
@@ -72,6 +76,7 @@ impl Preparer {
             tokenizer: Arc::new(Tokenizer::load(files)?),
             questioner: None,
             compiler: OnceLock::new(),
+            follow_up: OnceLock::new(),
             shortening_noticed: Once::new(),
             prompting,
             path,
@@ -85,6 +90,7 @@ impl Preparer {
             tokenizer: format.tokenizer.clone(),
             compiler: Ok(Compiler::for_scoring(format.tokenizer.clone())).into(),
             questioner: Some(Questioner::new(format, context, prompting.truncate)),
+            follow_up: OnceLock::new(),
             shortening_noticed: Once::new(),
             prompting: Prompting {
                 show_constraint: false,
@@ -103,16 +109,55 @@ impl Preparer {
     pub fn compile(&self, spec: &Spec) -> Result<Compiled> {
         let constraint = self.compiler()?.compile(spec)?;
         self.path.admit(constraint.needs())?;
-        let mut longest_option = 0;
-        if self.questioner.is_none() {
-            for option in constraint.choices().unwrap_or_default() {
-                longest_option = longest_option.max(self.tokenizer.encode(option)?.len());
+        let shown = self.shown(spec)?.map(Arc::from);
+        let options = constraint.choices().filter(|_| self.questioner.is_none());
+        let (options, mut longest_option) = (options.unwrap_or_default(), 0);
+        for index in 0..options.len() {
+            for text in spellings_of_option(options, index, shown.is_some()) {
+                longest_option = longest_option.max(self.tokenizer.encode(&text)?.len());
             }
         }
         Ok(Compiled {
             longest_option,
             constraint,
-            shown: self.shown(spec)?.map(Arc::from),
+            shown,
+        })
+    }
+
+    /// The tokens that end the model's turn and ask it for the answer alone.
+    fn follow_up(&self) -> Option<Arc<[u32]>> {
+        const REPLY: &str = "The reply so far.";
+        let follow_up = || {
+            let ask = std::env::var("X_ASK").unwrap_or("Now give only the answer.".into());
+            let turns = [
+                (Role::User, "Hello"),
+                (Role::Assistant, REPLY),
+                (Role::User, &ask),
+            ];
+            let messages = turns.map(|(role, text)| Message::new(role, text));
+            let prompt = self
+                .template
+                .as_ref()?
+                .prompt(&self.tokenizer, &messages, false)
+                .ok()?;
+            let text = prompt.text.split_once(REPLY)?.1.trim_start();
+            let mut tokens = self.tokenizer.encode_with_control(text).ok()?;
+            let ends = self.tokenizer.end_tokens();
+            if !ends.contains(tokens.first()?) {
+                tokens.insert(0, *ends.first()?);
+            }
+            Some(tokens.into())
+        };
+        self.follow_up.get_or_init(follow_up).clone()
+    }
+
+    /// `spare` is what the context has left for it.
+    fn preamble(&self, spare: usize, answer_budget: usize) -> Option<Preamble> {
+        let follow_up = self.follow_up()?;
+        Some(Preamble {
+            budget: spare.checked_sub(follow_up.len())?.min(MAX_PREAMBLE_TOKENS),
+            answer_budget,
+            follow_up,
         })
     }
 
@@ -155,20 +200,40 @@ impl Preparer {
             return questioner.prepare(id, &messages, task, compiled.constraint.clone());
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
+        let turns = messages.iter().map(|turn| &*turn.content);
+        let input =
+            Arc::from(Vec::from_iter(task.system.as_deref().into_iter().chain(turns)).join("\n"));
         add_system_turn(&mut messages, task.system.as_deref(), shown);
         let least_reply = compiled
             .map_or(0, |compiled| compiled.longest_option)
             .max(1);
         let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens, least_reply)?;
         let left = self.context - prompt.tokens.len();
-        let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
-        let thinking = self.prompting.thinking.then(|| Thinking {
-            opened: prompt.thinking_open,
-            budget: self.prompting.thinking_budget.unwrap_or(max_tokens / 2),
-        });
-        let rules = match compiled.map(|compiled| compiled.constraint.clone()) {
-            None if thinking.is_none() => Rules::default(),
-            constraint => Rules::new(self.compiler()?, constraint, thinking),
+        let mut max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
+        let constraint = compiled.map(|compiled| compiled.constraint.clone());
+        let takes_preamble =
+            shown.is_some() && constraint.as_ref().is_some_and(|it| it.takes_preamble());
+        // An answer that only the context limits shares that with it.
+        let spare = (task.max_tokens.and_then(|most| left.checked_sub(most))).unwrap_or(left / 2);
+        let lead = if self.prompting.thinking {
+            Lead::Thinking(Thinking {
+                opened: prompt.thinking_open,
+                budget: self.prompting.thinking_budget.unwrap_or(max_tokens / 2),
+            })
+        } else if let Some(preamble) = takes_preamble
+            .then(|| self.preamble(spare, max_tokens))
+            .flatten()
+        {
+            max_tokens = max_tokens.min(left - preamble.budget - preamble.follow_up.len());
+            Lead::Preamble(preamble)
+        } else {
+            Lead::None
+        };
+        let rules = match (constraint, lead) {
+            (None, Lead::None) => Rules::default(),
+            (constraint, lead) => {
+                Rules::new(self.compiler()?, constraint, &input, lead).shown(shown.is_some())
+            }
         };
         Ok(Prepared {
             job: Job {

@@ -1,6 +1,7 @@
 //! JSON numbers, exactly.
 
 use std::cmp::Ordering;
+use std::fmt;
 
 /// Further than this from the decimal point, a schema's number is not spelled out.
 const MAX_EXPONENT: i64 = 400;
@@ -74,6 +75,19 @@ impl Decimal {
         }
     }
 
+    /// The mantissa and the exponent that put the point after this many of the digits.
+    pub fn with_point_at(&self, point: i64) -> (Self, i64) {
+        let shift = self.point() - point;
+        let exponent = self.exponent - shift;
+        (
+            Self {
+                exponent,
+                ..self.clone()
+            },
+            shift,
+        )
+    }
+
     /// The magnitude as `units / 10^places`, if the units fit.
     pub fn scaled(&self) -> Option<(u64, u32)> {
         let (whole, fraction) = self.spelled();
@@ -90,6 +104,15 @@ impl Decimal {
             .chain((0..tens).map(|_| 0))
             .fold(0, |remainder, digit| (remainder * 10 + digit) % divisor);
         self.is_zero() || (tens >= 0 && remainder == 0)
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (whole, fraction) = self.spelled();
+        let sign = if self.negative { "-" } else { "" };
+        let point = if fraction.is_empty() { "" } else { "." };
+        write!(formatter, "{sign}{whole}{point}{fraction}")
     }
 }
 

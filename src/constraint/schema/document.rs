@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use referencing::{Draft, Registry, Retrieve, Uri};
 use serde_json::Value;
 
+use super::dialects::standardize;
 use super::respell::respell_patterns;
 use super::{invalid, unsupported};
 use crate::constraint::limits::{MAX_BYTES, too_large};
@@ -158,7 +159,8 @@ fn check_form(schema: &Value, draft: Draft) -> Result<()> {
 
 /// The pointer of a `$ref` that names the file at `uri`.
 fn referrer(value: &Value, uri: &str) -> Option<String> {
-    let inside = |step: &str, child| Some(super::pointer_to("", step) + &referrer(child, uri)?);
+    let inside =
+        |step: &str, child| Some(super::node::pointer_to("", step) + &referrer(child, uri)?);
     match value {
         Value::Object(fields) => {
             let reference = fields.get("$ref").and_then(Value::as_str);
@@ -207,6 +209,7 @@ impl Retrieve for Files {
         let mut schema: Value = serde_json::from_reader(std::io::BufReader::new(text))?;
         let mut read = self.read.lock().expect("no holder panics");
         read.insert(relative, schema.clone());
+        standardize(&mut schema);
         respell_patterns(&mut schema);
         Ok(schema)
     }

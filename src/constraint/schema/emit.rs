@@ -165,7 +165,11 @@ impl Emitter<'_> {
         let mut so_far = BTreeMap::from([(0, Vec::new())]);
         for (key, member) in &fields.members {
             self.note(format!(", {}: ", Value::from(&**key)));
-            let pair = [self.key(key)?, self.value(member.goal)?];
+            let mut pair = [self.key(key)?, self.value(member.goal)?];
+            if fields.or_null.contains(key) {
+                let null = self.rules.literal("null")?;
+                pair[1] = self.rules.choice(vec![vec![pair[1]], vec![null]])?;
+            }
             let mut bodies = BTreeMap::<_, Vec<_>>::new();
             for (count, before) in std::mem::take(&mut so_far) {
                 if count < max {

@@ -14,6 +14,32 @@ const CLOCK: &str = "(?:[01][0-9]|2[0-3]):[0-5][0-9]";
 const OCTET: &str = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
 const POINTER: &str = "(?:/(?:[^/~]|~[01])*)*";
 
+pub const NAMES: [&str; 19] = [
+    "date",
+    "time",
+    "date-time",
+    "duration",
+    "email",
+    "idn-email",
+    "hostname",
+    "idn-hostname",
+    "ipv4",
+    "ipv6",
+    "uuid",
+    "uri",
+    "uri-reference",
+    "iri",
+    "iri-reference",
+    "uri-template",
+    "json-pointer",
+    "relative-json-pointer",
+    "regex",
+];
+
+pub fn is_temporal(name: &str) -> bool {
+    matches!(name, "date" | "time" | "date-time" | "duration")
+}
+
 pub fn language(name: &str) -> Option<Ast> {
     let date = || format!("(?:{YEAR}-{DAY}|{LEAP_YEAR}-02-29)");
     let time = || format!(r"{CLOCK}:[0-5][0-9](?:\.[0-9]{{1,9}})?(?:[Zz]|[+-]{CLOCK})");

@@ -2,6 +2,7 @@
 
 mod count;
 mod decimal;
+mod dialects;
 mod document;
 mod ecmascript;
 mod emit;
@@ -13,36 +14,48 @@ mod monitor;
 mod negate;
 mod node;
 mod numbers;
+mod outline;
 mod part;
 mod pattern;
 mod plan;
+mod printer;
 mod read;
 mod respell;
 mod restrict;
 mod rewrite;
 mod scan;
 mod shape;
+mod site;
+mod slips;
 mod twins;
 mod unevaluated;
+mod walk;
 
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use jsonschema::error::{ValidationError, ValidationErrorKind};
+use rustc_hash::FxHashSet;
 use serde_json::Value;
 
-pub use document::unwrap_envelope;
+pub use decimal::Decimal;
 pub use monitor::{Checks, Monitor};
-pub use scan::Inside;
+pub use printer::Printer;
+pub use scan::{Event, Inside, Level, Scanner};
+pub use site::StringBound;
 
+use super::Needs;
 use super::rules::{Builder, Rules, Symbol};
-use super::{Needs, OpenValue, Verdict};
 use crate::error::{Error, RefusalKind, Result};
 use document::Document;
-use node::{Graph, Keyword, Kind, NodeId, Place, ROOT, pointer_to};
+use node::Graph;
+use outline::Outline;
 use plan::{Layout, Plan};
-use scan::{Event, Scanner};
+
+/// A schema's grammar ends with this byte, which no JSON holds. So the end of a bare number is
+/// found as that of any other is.
+pub const END: u8 = 0;
 
 /// Which keys an object may have where it lists `properties` and says nothing of others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +71,13 @@ pub struct Schema {
     pub checks: Option<Arc<Checks>>,
     pub literals: Vec<String>,
     pub referenced: Vec<Value>,
+    outline: Option<Arc<Outline>>,
+    options: FxHashSet<String>,
+    /// Whether any string has a format of date or time, or a greatest length.
+    pub has_temporal: bool,
+    pub has_bounds: bool,
+    /// Whether its values have no opening quote or bracket, which would lead the model into them.
+    pub is_bare: bool,
 }
 
 impl Schema {
@@ -69,9 +89,16 @@ impl Schema {
         let schema = in_standard_form(schema)?;
         let document = Document::open(&schema, folder)?;
         let graph = Arc::new(read::read(&document)?);
-        let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), keys)?;
+        let mut rewriter = rewrite::Rewriter::new(&graph);
+        let mut plan = Plan::new(&mut rewriter, keys)?;
+        let outline = match keys {
+            Keys::Listed => Outline::new(&mut plan, &mut rewriter)?.map(Arc::new),
+            Keys::Any => None,
+        };
         let mut rules = Builder::new()?;
-        let (root, literals) = emit::emit(&plan, &mut rules)?;
+        let (value, literals) = emit::emit(&plan, &mut rules)?;
+        let end = rules.literal(&char::from(END).to_string())?;
+        let root = rules.choice(vec![vec![value, end]])?;
         let validator = |asserts_formats| {
             jsonschema::options()
                 .with_draft(document.draft)
@@ -102,7 +129,16 @@ impl Schema {
         };
         let checks = (checked.is_some() || plan.open_object.is_some())
             .then(|| Arc::new(Checks::new(graph.clone(), &plan.unmet)));
+        let is_bare = plan.layouts[0].iter().all(|layout| match layout {
+            Layout::Exact(value) => value.is_number() || value.is_boolean() || value.is_null(),
+            other => matches!(other, Layout::Number(_)),
+        });
         let schema = Self {
+            outline,
+            options: graph.options().map(str::to_owned).collect(),
+            has_temporal: graph.patterns.iter().any(|pattern| pattern.is_temporal),
+            has_bounds: graph.has_string_bounds(),
+            is_bare,
             graph,
             validators,
             checks,
@@ -125,99 +161,37 @@ impl Schema {
         Ok(emit::emit(&plan, rules)?.0)
     }
 
-    pub fn verdict(&self, text: &str) -> Result<Verdict> {
+    pub fn validate(&self, text: &str) -> Result<Value> {
         let kind = RefusalKind::SchemaViolation;
         let value: Value = serde_json::from_str(text)
             .map_err(|error| kind.because(format!("the output is not JSON: {error}")))?;
         if let Some(error) = (self.validators.iter()).find_map(|it| it.validate(&value).err()) {
             return Err(refusal(kind, error.instance_path().as_str(), &error));
         }
-        let mut clipped = Vec::new();
-        self.find_clipped(&value, vec![ROOT], String::new(), &mut clipped);
-        let value = Some(value);
-        Ok(Verdict { value, clipped })
+        Ok(value)
     }
 
-    fn find_clipped(&self, value: &Value, nodes: Vec<NodeId>, at: String, found: &mut Vec<String>) {
-        let nodes = self.graph.possible(nodes);
-        let mut visit = |child, place, step: &str| {
-            let nodes = self.graph.children(&nodes, place);
-            if !nodes.is_empty() {
-                self.find_clipped(child, nodes, pointer_to(&at, step), found);
-            }
-        };
-        match value {
-            Value::Array(items) => (items.iter().enumerate())
-                .for_each(|(index, item)| visit(item, Place::Item(index), &index.to_string())),
-            Value::Object(fields) => {
-                (fields.iter()).for_each(|(key, child)| visit(child, Place::Key(key), key));
-            }
-            Value::String(text) => {
-                let length = text.chars().count();
-                let any = |test: &dyn Fn(&Keyword) -> bool| self.graph.keywords(&nodes).any(test);
-                let full =
-                    any(&|k| matches!(k, &Keyword::AtMost(Kind::String, max) if max == length));
-                let fixed = any(&|keyword| match keyword {
-                    &Keyword::AtLeast(Kind::String, min) => min == length,
-                    Keyword::Values(values, _) => values.iter().any(|known| **known == *value),
-                    _ => false,
-                });
-                found.extend((full && !fixed).then_some(at));
-            }
-            _ => {}
-        }
+    /// `None` if the text is printed as it is decoded.
+    pub fn printer(&self) -> Option<Printer> {
+        self.outline.clone().map(Printer::new)
     }
 
-    /// The innermost value that is open all the way from byte `since` to the end of `text`.
-    pub fn open_value(&self, text: &[u8], since: usize) -> OpenValue {
-        let mut scanner = Scanner::default();
-        for (offset, &byte) in text.iter().enumerate() {
-            if scanner.ends_word(byte) {
-                scanner.close();
-            }
-            if let Some(Event::Closed(_)) = scanner.push(byte, offset) {
-                scanner.close();
-            }
-        }
-        let depth = scanner.levels.partition_point(|level| level.start <= since);
-        let mut pointer = String::new();
-        let mut nodes = self.graph.possible(vec![ROOT]);
-        let Some((open, parents)) = scanner.levels[..depth].split_last() else {
-            let (pointer, bounded) = (Some(pointer), false);
-            return OpenValue { pointer, bounded };
-        };
-        for parent in parents {
-            let (key, index) = (parent.key(text), parent.children - 1);
-            let (place, step) = match parent.opener {
-                b'{' => (Place::Key(&key), key.clone()),
-                _ => (Place::Item(index), index.to_string()),
-            };
-            pointer = pointer_to(&pointer, &step);
-            nodes = self.graph.possible(self.graph.children(&nodes, place));
-        }
-        let (kind, size) = match open.opener {
-            b'"' => (Kind::String, scan::characters(&text[open.start..])),
-            b'[' => (Kind::Array, open.children),
-            b'{' => (Kind::Object, open.children),
-            _ => (Kind::Fraction, 0),
-        };
-        let ends_it = |keyword: &Keyword| match *keyword {
-            Keyword::Values(..) => true,
-            Keyword::AtMost(of, _) => of == kind && !(of == Kind::Object && scanner.is_in_key()),
-            // The loop may be just what the schema asks for.
-            Keyword::AtLeast(of, min) => of == kind && size <= min,
-            Keyword::Pattern(pattern) => self.graph.patterns[pattern].is_bounded,
-            _ => false,
-        };
-        OpenValue {
-            pointer: Some(pointer),
-            bounded: kind == Kind::Fraction || self.graph.keywords(&nodes).any(ends_it),
-        }
+    /// Whether some `enum` or `const` lists this string.
+    pub fn is_option(&self, text: &str) -> bool {
+        self.options.contains(text)
     }
 }
 
+/// The schema out of its envelope and its dialect, with its patterns as their author spelled them.
+pub fn as_meant(source: &Value) -> Result<Value> {
+    let mut schema = document::unwrap_envelope(source)?;
+    dialects::standardize(&mut schema);
+    Ok(schema)
+}
+
 fn in_standard_form(source: &Value) -> Result<Value> {
-    let mut schema = unwrap_envelope(source)?;
+    let mut schema = as_meant(source)?;
+    slips::refuse_slips(&mut schema)?;
     respell::respell_patterns(&mut schema);
     Ok(schema)
 }

@@ -93,7 +93,9 @@ impl Numbers {
         let integer = format!("(?:0|[1-9][0-9]{{0,{}}})", whole.max(DIGITS) - 1);
         let decimals = format!(r"(?:\.[0-9]{{1,{}}})?", fraction.max(DIGITS));
         if *self == Self::default() {
-            return Ast::Regex(format!("-?{integer}{decimals}(?:[eE][+-]?[0-9]{{1,2}})?"));
+            let vast = format!("[1-9]{decimals}[eE][+-]?[12][0-9]{{2}}");
+            let usual = format!("{integer}{decimals}(?:[eE][+-]?[0-9]{{1,2}})?");
+            return Ast::Regex(format!("-?(?:{usual}|{vast})"));
         }
         let decimals = if self.no_fractions { "" } else { &decimals };
         let mut parts = vec![Ast::Regex(format!("-?{integer}{decimals}"))];
@@ -126,7 +128,37 @@ impl Numbers {
             true => multiples(step),
             false => not(multiples(step)),
         }));
-        Ast::And(parts)
+        let plain = Ast::And(parts);
+        let scaled = self.scalings().into_iter().map(|(mantissas, exponent)| {
+            let mantissa = Ast::And(vec![plain.clone(), Ast::Regex(mantissas.to_owned())]);
+            Ast::Concat(vec![mantissa, Ast::Regex(format!("{exponent}[1-9][0-9]?"))])
+        });
+        Ast::Or(scaled.chain([plain.clone()]).collect())
+    }
+
+    /// Which members stay members under which exponents: toward a side with no bound, and toward
+    /// zero if that is in reach. So an exponent allows no beginning that a plain number lacks.
+    fn scalings(&self) -> Vec<(&'static str, &'static str)> {
+        if self.no_integers
+            || self.no_fractions
+            || !self.steps.is_empty()
+            || !self.except.is_empty()
+        {
+            return Vec::new();
+        }
+        let (low, high) = (self.low.as_ref(), self.high.as_ref());
+        let (positive, negative) = ("[0-9.]*[1-9][0-9.]*", "-[0-9.]*[1-9][0-9.]*");
+        let zero = Decimal::default();
+        let scalings = [
+            (high.is_none(), positive, "e"),
+            (low.is_none(), negative, "e"),
+            (low.is_none_or(|low| low.limit <= zero), positive, "e-"),
+            (high.is_none_or(|high| high.limit >= zero), negative, "e-"),
+        ];
+        let scalings = scalings.into_iter().filter(|(holds, ..)| *holds);
+        scalings
+            .map(|(_, mantissas, exponent)| (mantissas, exponent))
+            .collect()
     }
 }
 

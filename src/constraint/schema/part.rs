@@ -97,6 +97,35 @@ impl Part {
         }
     }
 
+    /// The same part with no upper count where one gives a range, as `{1,12}` does. `None` if none
+    /// does.
+    pub fn uncounted(&self) -> Option<Self> {
+        let all = |parts: &[Self]| {
+            let changed = Vec::from_iter(parts.iter().map(Self::uncounted));
+            let is_changed = changed.iter().any(Option::is_some);
+            let pairs = changed.into_iter().zip(parts);
+            is_changed.then(|| {
+                pairs
+                    .map(|(new, old)| new.unwrap_or_else(|| old.clone()))
+                    .collect()
+            })
+        };
+        match self {
+            Self::Sequence(parts) => all(parts).map(Self::Sequence),
+            Self::Either(parts) => all(parts).map(Self::Either),
+            &Self::Repeat(ref part, min, max) => {
+                let is_range = min < max && (2..u32::MAX).contains(&max);
+                let round = part.uncounted().or(is_range.then(|| (**part).clone()))?;
+                Some(Self::Repeat(
+                    Box::new(round),
+                    min,
+                    if is_range { u32::MAX } else { max },
+                ))
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_bounded(&self) -> bool {
         match self {
             Self::Sequence(parts) | Self::Either(parts) => parts.iter().all(Self::is_bounded),

@@ -3,7 +3,7 @@
 //! Each part is translated together with the language of what follows it, so that a lookahead
 //! becomes an intersection and `$` the empty string.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use derivre::{Regex, RegexAst as Ast, RegexBuilder};
 
@@ -21,7 +21,10 @@ pub struct Pattern {
     /// Whether its strings have a greatest length.
     pub is_bounded: bool,
     pub is_format: bool,
+    pub is_temporal: bool,
     pub lookaheads: usize,
+    /// The same pattern with no upper counts, if it has any.
+    pub uncounted: Option<Box<Self>>,
     matcher: OnceLock<Mutex<Regex>>,
 }
 
@@ -29,22 +32,15 @@ impl Pattern {
     pub fn parse(source: &str, pointer: &str) -> Result<Self> {
         let translate = || {
             let part = ecmascript::parse(source)?;
-            let mut budget = MAX_COPIED_PARTS;
-            let rest = Rest::anywhere(anything());
-            let found = followed_by(&part, rest, &mut budget)?;
-            let language = match (found.at_start, found.later) {
-                (Some(at_start), Ast::NoMatch) => at_start,
-                (None, later) => Ast::Concat(vec![anything(), later]),
-                (Some(at_start), later) => {
-                    Ast::Or(vec![at_start, Ast::Concat(vec![some_text(), later])])
-                }
-            };
+            let lookaheads = ecmascript::lookaheads(source);
+            // Following tangled lookaheads a second time could cost more than decoding does.
+            let uncounted = part.uncounted().filter(|_| lookaheads <= 1);
             Ok(Self {
-                language,
                 is_bounded: source.trim_end_matches(')').ends_with('$') && part.is_bounded(),
-                is_format: false,
-                lookaheads: ecmascript::lookaheads(source),
-                matcher: OnceLock::new(),
+                lookaheads,
+                uncounted: uncounted
+                    .and_then(|part| Some(Box::new(Self::of(language(&part).ok()?)))),
+                ..Self::of(language(&part)?)
             })
         };
         translate().map_err(|fault| match fault {
@@ -55,22 +51,58 @@ impl Pattern {
 
     pub fn format(name: &str) -> Option<Self> {
         Some(Self {
-            language: formats::language(name)?,
-            is_bounded: false,
             is_format: true,
-            lookaheads: 0,
-            matcher: OnceLock::new(),
+            is_temporal: formats::is_temporal(name),
+            ..Self::of(formats::language(name)?)
         })
     }
 
-    pub fn matches(&self, text: &str) -> bool {
+    fn of(language: Ast) -> Self {
+        Self {
+            language,
+            is_bounded: false,
+            is_format: false,
+            is_temporal: false,
+            lookaheads: 0,
+            uncounted: None,
+            matcher: OnceLock::new(),
+        }
+    }
+
+    fn matcher(&self) -> MutexGuard<'_, Regex> {
         let matcher = self.matcher.get_or_init(|| {
             let mut builder = RegexBuilder::new();
             let expression = store(&mut builder, &self.language).expect("classes were parsed");
             Mutex::new(builder.into_regex(expression))
         });
-        matcher.lock().expect("no holder panics").is_match(text)
+        matcher.lock().expect("no holder panics")
     }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.matcher().is_match(text)
+    }
+
+    /// The length of the longest beginning of `text` that some match begins with.
+    pub fn longest_beginning(&self, text: &str) -> usize {
+        let mut regex = self.matcher();
+        let mut state = regex.initial_state();
+        let is_alive = |&byte: &u8| {
+            state = regex.transition(state, byte);
+            !state.is_dead()
+        };
+        text.floor_char_boundary(text.bytes().take_while(is_alive).count())
+    }
+}
+
+/// The whole strings in which `part` is found.
+fn language(part: &Part) -> Result<Ast, Fault> {
+    let mut budget = MAX_COPIED_PARTS;
+    let found = followed_by(part, Rest::anywhere(anything()), &mut budget)?;
+    Ok(match (found.at_start, found.later) {
+        (Some(at_start), Ast::NoMatch) => at_start,
+        (None, later) => Ast::Concat(vec![anything(), later]),
+        (Some(at_start), later) => Ast::Or(vec![at_start, Ast::Concat(vec![some_text(), later])]),
+    })
 }
 
 /// The language of the rest of the string, from some point on.

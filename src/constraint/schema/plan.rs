@@ -31,6 +31,8 @@ pub struct Fields {
     pub members: Vec<(Arc<str>, Member)>,
     /// The keys that may follow the members, in any order.
     pub others: Vec<(Ast, Goal)>,
+    /// The optional members that may be given `null`, to leave them out.
+    pub or_null: FxHashSet<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -154,6 +156,7 @@ impl Plan {
             size: objects.size,
             members: Vec::new(),
             others: Vec::new(),
+            or_null: FxHashSet::default(),
         };
         for (key, member) in &objects.members {
             if member.goal != NOTHING && rewriter.meets(objects.names, &Value::from(&**key)) {
@@ -251,7 +254,7 @@ fn can_always_grow(rewriter: &mut Rewriter, keys: &Ast) -> Result<bool> {
 }
 
 impl Layout {
-    fn children(&self) -> Vec<Goal> {
+    pub fn children(&self) -> Vec<Goal> {
         match self {
             Self::Array(arrays) => arrays.prefix.iter().copied().chain([arrays.rest]).collect(),
             Self::Object(fields) => (fields.members.iter().map(|(_, member)| member.goal))

@@ -6,16 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
-/// Keywords whose keys are the author's own, and so are no keywords.
-const NAMED_SCHEMAS: [&str; 7] = [
-    "properties",
-    "patternProperties",
-    "dependencies",
-    "dependentSchemas",
-    "$defs",
-    "definitions",
-    "schemas",
-];
+use super::walk::NAMED_SCHEMAS;
 
 const ANY_CHARACTER: &str = r"[\w\W]";
 const ESCAPE: &str =

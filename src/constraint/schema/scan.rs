@@ -99,7 +99,7 @@ impl Scanner {
         }
         let parent = self.levels.last().map(|level| level.opener);
         match (byte, parent) {
-            (b' ' | b',' | b':', _) => return None,
+            (b' ' | b'\t' | b'\r' | b'\n' | b',' | b':', _) => return None,
             (b']' | b'}', _) => return Some(Event::Closed(offset + 1)),
             (_, Some(b'{')) if !self.value_is_due => {
                 self.key_start = Some(offset);

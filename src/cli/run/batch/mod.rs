@@ -223,11 +223,13 @@ fn drive(
 
 fn summarize(totals: &Totals, session: &Session, engine: &dyn Runner, elapsed: Duration) {
     console::notice(format_args!(
-        "ok={} failed={} kept={} path={} gpu_attempted={} used_gpu={} prompt_tokens={} cached={} \
-         tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
+        "ok={} failed={} kept={} clipped={} looped={} path={} gpu_attempted={} used_gpu={} \
+         prompt_tokens={} cached={} tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
         totals.ok,
         totals.failed,
         totals.kept,
+        totals.clipped,
+        totals.looped,
         session.backend_report(engine).path.unwrap_or_default(),
         session.plan.gpu_attempted(),
         engine.traits().is_gpu,

@@ -28,6 +28,9 @@ pub struct Totals {
     pub failed: usize,
     /// Results of an earlier run.
     pub kept: usize,
+    /// Lines with a string that was ended early, and with a list that was in a loop.
+    pub clipped: usize,
+    pub looped: usize,
     pub prompt_tokens: usize,
     pub tokens_cached: usize,
     pub tokens_generated: usize,
@@ -129,6 +132,8 @@ impl Writer {
     }
 
     fn record(&mut self, outcome: Outcome, slot: &mut Slot) {
+        self.totals.clipped += usize::from(!outcome.revisions.clipped.is_empty());
+        self.totals.looped += usize::from(!outcome.revisions.looped.is_empty());
         self.totals.prompt_tokens += outcome.prompt_tokens;
         self.totals.tokens_cached += outcome.tokens_cached;
         self.totals.tokens_generated += outcome.tokens.len();
@@ -140,7 +145,8 @@ impl Writer {
             value: outcome.value,
             choice: outcome.choice.map(choice_report),
             reasoning: outcome.reasoning,
-            clipped: outcome.clipped,
+            clipped: outcome.revisions.clipped,
+            looped: outcome.revisions.looped,
             finish_reason: outcome.finish_reason,
             tokens_generated: outcome.tokens.len(),
             tokens: outcome.tokens,

@@ -1,15 +1,17 @@
-//! The matcher of a schema that needs checks while decoding.
+//! Adds the checks that a schema needs while decoding, if it needs any.
 //!
 //! It forbids the tokens that would close a bad value. Where none is left it retreats, and forbids
 //! the text that led there, however that text might be split into tokens.
 
 use std::sync::Arc;
 
-use super::Matcher;
-use super::earley::Earley;
-use super::schema::{Checks, Monitor};
-use super::vocabulary::Vocabulary;
+use rustc_hash::FxHashMap;
+
+use super::grammar::{Grammar, Preview};
 use crate::backend::Allowed;
+use crate::constraint::Matcher;
+use crate::constraint::schema::{Checks, Monitor};
+use crate::constraint::vocabulary::Vocabulary;
 use crate::error::Result;
 
 const MAX_RETREATS: usize = 128;
@@ -19,14 +21,15 @@ const REACH: usize = 128;
 const PATIENCE: usize = 6;
 
 pub struct Checked {
-    grammar: Earley,
+    pub grammar: Grammar,
     vocabulary: Arc<Vocabulary>,
-    checks: Arc<Checks>,
+    checks: Option<Arc<Checks>>,
     can_retreat: bool,
+    /// The normalized text, and room to try more after it.
     text: Vec<u8>,
     /// At the start and after each token: the text's length and, unless one failed, the checks.
     states: Vec<(usize, Option<Monitor>)>,
-    /// Texts that the output may not start with.
+    /// Texts that the output may not start with, held bytes included.
     abandoned: Vec<Abandoned>,
     retreats: usize,
     /// The retreats made since the output last got well past its furthest dead end.
@@ -41,11 +44,11 @@ struct Abandoned {
 }
 
 impl Checked {
-    pub fn new(grammar: Earley, checks: Arc<Checks>, can_retreat: bool) -> Self {
+    pub fn new(grammar: Grammar, can_retreat: bool) -> Self {
         Self {
             vocabulary: grammar.vocabulary.clone(),
+            checks: grammar.schema.checks.clone(),
             grammar,
-            checks,
             can_retreat,
             text: Vec::new(),
             states: vec![(0, Some(Monitor::default()))],
@@ -65,32 +68,78 @@ impl Checked {
     }
 
     /// The checks after `more`, if they pass.
-    fn after(&mut self, more: &[u8]) -> Option<Monitor> {
+    fn after(&mut self, more: &Preview) -> Option<Monitor> {
+        let Some(checks) = &self.checks else {
+            return Some(Monitor::default());
+        };
         let length = self.text.len();
-        self.text.extend(more);
+        self.text.extend(more.added.iter().chain(&more.held));
         let is_abandoned = (self.abandoned.iter()).any(|way| self.text.starts_with(&way.text));
         let monitor = self.monitor().filter(|_| !is_abandoned);
-        let monitor = monitor.and_then(|monitor| monitor.advanced(&self.checks, &self.text));
+        let text = &self.text[..length + more.added.len()];
+        let monitor = monitor.and_then(|monitor| monitor.advanced(checks, text));
         self.text.truncate(length);
         monitor
     }
 
-    fn may_end(&self) -> bool {
-        (self.monitor()).is_some_and(|monitor| monitor.can_end(&self.checks, &self.text))
+    /// Whether the model may write these bytes next.
+    pub fn allows(&mut self, written: &[u8]) -> bool {
+        (self.grammar.preview(written)).is_some_and(|more| self.after(&more).is_some())
     }
 
-    /// With `foresee`, what the grammar forces after the token must pass too.
-    fn passes(&mut self, token: u32, foresee: bool) -> Result<bool> {
-        let mut more = self.vocabulary.text(token).to_vec();
-        if more.is_empty() {
+    /// Notes how far the output has come, before something else takes tokens back.
+    pub fn mark_progress(&mut self) {
+        self.furthest = self.furthest.max(self.consumed());
+    }
+
+    fn may_end(&mut self) -> bool {
+        let (Some(checks), Some(added)) = (self.checks.clone(), self.grammar.ending()) else {
+            return true;
+        };
+        let text = [&self.text[..], &added].concat();
+        let more = Preview {
+            added,
+            held: Vec::new(),
+        };
+        self.after(&more)
+            .is_some_and(|monitor| monitor.can_end(&checks, &text))
+    }
+
+    /// Whether the checks pass after `more` and the text that the grammar then forces.
+    fn is_certain_to_pass(&mut self, mut more: Preview) -> Result<bool> {
+        let certain = self.grammar.certain_text()?;
+        if !certain.is_empty() {
+            more.held.clear();
+        }
+        more.added.extend(certain);
+        Ok(self.after(&more).is_some())
+    }
+
+    /// With `foresee`, what the grammar forces after the token must pass too. Many tokens differ
+    /// only in white space, so what is found out is kept in `known`.
+    fn passes(
+        &mut self,
+        token: u32,
+        foresee: bool,
+        known: &mut FxHashMap<Preview, bool>,
+    ) -> Result<bool> {
+        let Some(more) = self.grammar.preview(self.vocabulary.text(token)) else {
+            return Ok(false);
+        };
+        if self.vocabulary.text(token).is_empty() {
             return Ok(self.may_end());
         }
-        if foresee {
+        if let Some(&passes) = known.get(&more) {
+            return Ok(passes);
+        }
+        let mut passes = self.after(&more).is_some();
+        if passes && foresee {
             self.grammar.consume(token)?;
-            more.extend(self.grammar.forced_text());
+            passes = self.is_certain_to_pass(more.clone())?;
             self.grammar.rollback(1)?;
         }
-        Ok(self.after(&more).is_some())
+        known.insert(more, passes);
+        Ok(passes)
     }
 
     /// Those of many allowed tokens that are worth testing. Another that fails is a dead end.
@@ -103,9 +152,12 @@ impl Checked {
             let quoted = vocabulary.tries().quoted().0.iter();
             suspects.extend(quoted.filter(|&token| all || vocabulary.text(token)[0] == b'"'));
         }
-        let ways = self.abandoned.iter();
+        let (ways, text) = (
+            self.abandoned.iter(),
+            [&self.text, self.grammar.held()].concat(),
+        );
         let tails: Vec<_> = ways
-            .filter_map(|way| way.text.strip_prefix(&self.text[..]))
+            .filter_map(|way| way.text.strip_prefix(&text[..]))
             .collect();
         if !tails.is_empty() {
             let repeats = |&token: &u32| {
@@ -119,7 +171,7 @@ impl Checked {
     }
 
     fn abandon_last_token(&mut self, is_hopeless: bool) -> Result<()> {
-        let text = self.text.clone();
+        let text = [&self.text, self.grammar.held()].concat();
         self.abandoned
             .retain(|way| way.is_hopeless != is_hopeless || !way.text.starts_with(&text));
         self.abandoned.push(Abandoned { text, is_hopeless });
@@ -132,11 +184,16 @@ impl Matcher for Checked {
         let Some(monitor) = self.monitor().cloned() else {
             return Ok(None);
         };
+        let known = &mut FxHashMap::default();
         match self.grammar.allowed()? {
+            allowed if self.checks.is_none() => Ok(allowed),
             Some(Allowed::Few(tokens)) => {
                 let mut kept = Vec::with_capacity(tokens.len());
                 for &token in tokens.iter() {
-                    kept.extend(self.passes(token, monitor.is_alert())?.then_some(token));
+                    kept.extend(
+                        self.passes(token, monitor.is_alert(), known)?
+                            .then_some(token),
+                    );
                 }
                 Ok((!kept.is_empty()).then(|| Allowed::Few(kept.into())))
             }
@@ -144,7 +201,7 @@ impl Matcher for Checked {
                 let mask = Arc::make_mut(&mut words);
                 for token in self.suspects(&monitor) {
                     let (word, bit) = (token as usize / 32, 1 << (token % 32));
-                    if mask[word] & bit != 0 && !self.passes(token, false)? {
+                    if mask[word] & bit != 0 && !self.passes(token, false, known)? {
                         mask[word] &= !bit;
                     }
                 }
@@ -157,16 +214,20 @@ impl Matcher for Checked {
 
     fn forced(&mut self) -> Result<Vec<u32>> {
         let tokens = self.grammar.forced()?;
-        let text = self.grammar.forced_text().to_vec();
-        let passes = tokens.is_empty() || self.after(&text).is_some();
+        let passes = tokens.is_empty()
+            || self.checks.is_none()
+            || self.is_certain_to_pass(Preview::default())?;
         Ok(if passes { tokens } else { Vec::new() })
     }
 
     fn consume(&mut self, token: u32) -> Result<()> {
         self.grammar.consume(token)?;
-        let more = self.vocabulary.text(token).to_vec();
+        let more = Preview {
+            added: self.grammar.text()[self.text.len()..].to_vec(),
+            held: self.grammar.held().to_vec(),
+        };
         let monitor = self.after(&more);
-        self.text.extend(more);
+        self.text.extend(more.added);
         self.states.push((self.text.len(), monitor));
         Ok(())
     }
@@ -186,7 +247,7 @@ impl Matcher for Checked {
         if start > self.furthest + PATIENCE * 2 {
             self.stalled = 0;
         }
-        self.furthest = self.furthest.max(start);
+        self.mark_progress();
         let floor = self.furthest.saturating_sub(REACH);
         if !self.can_retreat || self.retreats == MAX_RETREATS || start <= floor {
             return Ok(None);

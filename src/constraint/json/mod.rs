@@ -1,0 +1,28 @@
+//! Decoding under a schema. The model writes JSON in its own way, and the grammar reads it in the
+//! layout. From the inside out:
+//!
+//! - `Grammar` allows every spelling that `normalizer` can put into the layout;
+//! - `Checked` adds the checks that no grammar holds;
+//! - `Reviser` takes back what the constraint would turn into a wrong answer.
+
+mod checked;
+mod clipping;
+mod grammar;
+mod loops;
+mod marks;
+mod normalizer;
+mod number;
+mod reviser;
+mod spellings;
+mod temporal;
+mod trail;
+
+pub use checked::Checked;
+pub use grammar::Grammar;
+pub use reviser::Reviser;
+pub use spellings::Spellings;
+
+/// Whether a byte belongs to a word. Every character past ASCII counts as a letter.
+fn is_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || !byte.is_ascii()
+}
