@@ -11,7 +11,7 @@ use crate::dispatch::{Obstacles, Path, Wish};
 use crate::error::{ErrorKind, Result};
 use crate::model::{self, candle};
 use crate::source::{self, ModelFiles, Progress};
-use crate::weights::Checkpoint;
+use crate::weights::{Checkpoint, PRECHECK};
 
 #[derive(clap::Args, Clone)]
 pub struct ModelFlags {
@@ -24,9 +24,14 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    /// For reports and messages, which must hold no password.
+    pub fn shown(&self) -> String {
+        source::shown_name(&self.name)
+    }
+
     /// Finds the model's files, with a bar for each one that must be downloaded.
     pub fn resolve(&self) -> Result<ModelFiles> {
-        source::resolve(&self.name, self.offline, &mut download_bars())
+        source::resolve_checked(&self.name, self.offline, PRECHECK, &mut download_bars())
     }
 
     /// As `resolve`, but leaves out weights that the tokenizer does not need.
@@ -37,14 +42,23 @@ impl ModelFlags {
 
 fn download_bars() -> impl FnMut(Progress) {
     let mut current: Option<(String, ProgressBar)> = None;
-    move |progress| {
-        current.take_if(|(file, _)| file != progress.file);
-        let (_, bar) = current.get_or_insert_with(|| {
-            console::notice(format_args!("downloading {}", progress.file));
-            let bar = console::download_bar(progress.file, progress.total);
-            (progress.file.to_owned(), bar.with_position(progress.bytes))
-        });
-        bar.set_position(progress.bytes);
+    move |progress| match progress {
+        Progress::Download { file, bytes, total } => {
+            current.take_if(|(name, _)| name != file);
+            let (_, bar) = current.get_or_insert_with(|| {
+                console::notice(format_args!("downloading {file}"));
+                let bar = console::download_bar(file, total);
+                (file.to_owned(), bar.with_position(bytes))
+            });
+            bar.set_position(bytes);
+        }
+        Progress::Retry { cause, pause } => {
+            current = None;
+            let seconds = pause.as_secs();
+            console::notice(format_args!(
+                "warning: {cause}; trying again in {seconds} s"
+            ));
+        }
     }
 }
 

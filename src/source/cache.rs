@@ -1,10 +1,11 @@
 //! One repository in the Hugging Face cache, laid out as `huggingface_hub` lays it out.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::files::{at, create_parent, is_hash};
+use super::settings::Settings;
 use crate::error::Result;
 
 /// Folders deeper than this hold no model that a name can reach.
@@ -13,15 +14,18 @@ const MAX_DEPTH: usize = 4;
 pub struct Cache {
     folder: PathBuf,
     locks: PathBuf,
+    links: bool,
 }
 
 impl Cache {
-    pub fn new(root: &Path, repository: &str) -> Self {
+    pub fn new(settings: &Settings, repository: &str) -> Result<Self> {
+        let root = settings.cache()?;
         let name = format!("models--{}", repository.replace('/', "--"));
-        Self {
+        Ok(Self {
             folder: root.join(&name),
             locks: root.join(".locks").join(name),
-        }
+            links: settings.links,
+        })
     }
 
     /// The commit that `revision` stood for when it was last fetched.
@@ -37,7 +41,7 @@ impl Cache {
         if revision == commit {
             return Ok(());
         }
-        replace(&self.folder.join("refs").join(revision), commit)
+        replace(&self.folder.join("refs").join(revision), commit.as_bytes())
     }
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
@@ -52,25 +56,47 @@ impl Cache {
         self.locks.join(format!("{blob}.lock"))
     }
 
-    /// Makes `blob` the snapshot's file `name`.
-    pub fn link(&self, commit: &str, name: &str, blob: &str) -> Result<()> {
-        let link = self.snapshot(commit).join(name);
-        create_parent(&link)?;
-        if link.is_symlink() && !link.exists() {
-            fs::remove_file(&link).ok();
+    /// Makes `blob` the snapshot's file `name`. Where there can be no link, a blob that `is_new`
+    /// is moved there; any other is copied, since other snapshots may lead to it.
+    pub fn place(&self, commit: &str, name: &str, blob: &str, is_new: bool) -> Result<()> {
+        let path = self.snapshot(commit).join(name);
+        create_parent(&path)?;
+        if path.is_symlink() && !path.exists() {
+            fs::remove_file(&path).ok();
         }
-        #[cfg(unix)]
-        let linked = {
-            let up = "../".repeat(2 + name.matches('/').count());
-            std::os::unix::fs::symlink(format!("{up}blobs/{blob}"), &link)
-        };
-        // Windows grants symbolic links only to administrators.
-        #[cfg(not(unix))]
-        let linked = fs::hard_link(self.blob(blob), &link);
-        match linked {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(at(&link)(error)),
-            _ => Ok(()),
+        if self.links && self.link(&path, name, blob).is_ok() {
+            Ok(())
+        } else if is_new {
+            fs::rename(self.blob(blob), &path).map_err(at(&path))
+        } else {
+            let blob = self.blob(blob);
+            replace(&path, fs::File::open(&blob).map_err(at(&blob))?)
         }
+    }
+
+    #[cfg(unix)]
+    fn link(&self, path: &Path, name: &str, blob: &str) -> io::Result<()> {
+        let up = "../".repeat(2 + name.matches('/').count());
+        std::os::unix::fs::symlink(format!("{up}blobs/{blob}"), path)
+    }
+
+    /// Windows grants symbolic links only to administrators.
+    #[cfg(not(unix))]
+    fn link(&self, path: &Path, _: &str, blob: &str) -> io::Result<()> {
+        fs::hard_link(self.blob(blob), path)
+    }
+
+    /// Whether the hub has said that there is no such file.
+    pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
+        self.absence_mark(commit, name).is_file()
+    }
+
+    pub fn mark_absent(&self, commit: &str, name: &str) -> Result<()> {
+        replace(&self.absence_mark(commit, name), io::empty())
+    }
+
+    fn absence_mark(&self, commit: &str, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(name)
     }
 
     /// The repository's files, if tenon has seen them. With these, a name means the same file
@@ -81,7 +107,7 @@ impl Cache {
     }
 
     pub fn save_listing(&self, commit: &str, names: &[String]) -> Result<()> {
-        replace(&self.listing_path(commit), &names.join("\n"))
+        replace(&self.listing_path(commit), names.join("\n").as_bytes())
     }
 
     fn listing_path(&self, commit: &str) -> PathBuf {
@@ -111,14 +137,14 @@ impl Cache {
 }
 
 /// Another process sees the old content or the new, never a part.
-fn replace(path: &Path, content: &str) -> Result<()> {
+fn replace(path: &Path, mut content: impl Read) -> Result<()> {
     create_parent(path)?;
-    let write = || {
+    let mut write = || {
         // Not `tempfile`'s private mode: a cache may be shared between users.
         let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| {
             fs::File::create_new(path)
         })?;
-        file.write_all(content.as_bytes())?;
+        io::copy(&mut content, &mut file)?;
         file.persist(path)?;
         Ok(())
     };

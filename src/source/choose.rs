@@ -41,6 +41,37 @@ pub fn is_index(name: &str) -> bool {
     name.ends_with(".index.json")
 }
 
+/// Of the files that are downloaded, those that are neither settings nor the chat template.
+pub fn is_weights(name: &str) -> bool {
+    !name.ends_with(".json") && !name.ends_with(".jinja")
+}
+
+/// The shards that stand for `index`, which lists `listed`, in a folder of `names`.
+///
+/// A converter may copy the index of its source and cut the weights anew. If any listed shard is
+/// there, the index is right and another set is an older model.
+pub fn shards(index: &str, listed: Vec<String>, names: &[String]) -> Vec<String> {
+    let has = |name: &String| names.contains(name);
+    let Some(stem) = index.strip_suffix(".safetensors.index.json") else {
+        return listed;
+    };
+    let set_from = |first: &String| {
+        let ending = first.strip_prefix(stem)?.strip_suffix(".safetensors")?;
+        if ending.is_empty() {
+            return Some(vec![first.clone()]);
+        }
+        let count: u16 = ending.strip_prefix("-00001-of-")?.parse().ok()?;
+        let shard = |number| format!("{stem}-{number:05}-of-{count:05}.safetensors");
+        let set: Vec<String> = (1..=count).map(shard).collect();
+        (count > 0 && set.iter().all(has)).then_some(set)
+    };
+    let mut sets = names.iter().filter_map(set_from);
+    match (sets.next(), sets.next()) {
+        (Some(only), None) if !listed.iter().any(has) => only,
+        _ => listed,
+    }
+}
+
 /// Whether the files beside this entry belong to it.
 pub fn has_companions(entry: &str) -> bool {
     !is_gguf(entry) || entry.rsplit('/').next() == Some(FOLDER_GGUF)

@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::Digest;
+use ureq::http::Method;
 
-use super::Progress;
 use super::files::{at, create_parent, is_hash};
 use super::http::{self, Client, Response};
-use crate::error::{ErrorKind, Result};
+use super::{Precheck, Progress, address, choose, local};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Tries in a row that may bring no new bytes.
 const MAX_STALLS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const BUFFER_BYTES: usize = 256 << 10;
+/// The limit of the largest kind, `tokenizer.json`.
+const MAX_JSON_MIB: u64 = 256;
 
 /// In lower-case hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,40 +74,51 @@ pub fn key(url: &str) -> String {
     hex::encode(&sha2::Sha256::digest(url)[..16])
 }
 
+/// Held while a file is written, so that a second process waits and then finds it done.
+pub fn lock(path: &Path) -> Result<File> {
+    create_parent(path)?;
+    let lock = File::options().create(true).append(true).open(path);
+    (lock.and_then(|lock| lock.lock().map(|()| lock))).map_err(at(path))
+}
+
 pub struct Download<'a> {
     pub url: &'a str,
     /// What progress and errors call the file.
     pub name: &'a str,
     pub checksum: Option<&'a Checksum>,
+    /// As the hub announced it, where there is no checksum.
+    pub size: Option<u64>,
+    pub precheck: Precheck,
     pub target: &'a Path,
-    /// Held while the file is written, so that a second process waits and then finds it done.
-    pub lock: &'a Path,
+}
+
+/// Whether a body arrived whole.
+enum Received {
+    Whole,
+    CutOff(Error),
 }
 
 impl Download<'_> {
-    pub fn run(&self, client: &Client, progress: &mut dyn FnMut(Progress)) -> Result<()> {
-        create_parent(self.lock)?;
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .open(self.lock)
-            .map_err(at(self.lock))?;
-        lock.lock().map_err(at(self.lock))?;
+    /// The caller holds the target's `lock`.
+    pub fn run(&self, client: &Client) -> Result<()> {
         if self.target.is_file() {
             return Ok(());
         }
-        let partial = self.beside(".incomplete");
         let resumed = self.bytes_held() > 0;
-        match self.receive_and_verify(client, progress) {
+        match self.receive_and_verify(client) {
             // The fault may have been in the bytes that an earlier run left.
             Err(error) if resumed && error.kind == ErrorKind::ValidationFailed => {
-                self.receive_and_verify(client, progress)?
+                self.receive_and_verify(client)?
             }
             outcome => outcome?,
         }
-        fs::rename(&partial, self.target).map_err(at(self.target))?;
+        fs::rename(self.partial(), self.target).map_err(at(self.target))?;
         fs::remove_file(self.beside(".version")).ok();
         Ok(())
+    }
+
+    fn partial(&self) -> PathBuf {
+        self.beside(".incomplete")
     }
 
     fn beside(&self, ending: &str) -> PathBuf {
@@ -114,41 +128,82 @@ impl Download<'_> {
     }
 
     fn bytes_held(&self) -> u64 {
-        fs::metadata(self.beside(".incomplete")).map_or(0, |metadata| metadata.len())
+        fs::metadata(self.partial()).map_or(0, |metadata| metadata.len())
     }
 
-    fn receive_and_verify(
-        &self,
-        client: &Client,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<()> {
+    fn discard(&self) {
+        fs::remove_file(self.partial()).ok();
+        fs::remove_file(self.beside(".version")).ok();
+    }
+
+    fn receive_and_verify(&self, client: &Client) -> Result<()> {
         let (mut furthest, mut stalls) = (self.bytes_held(), 0);
-        while let Err(error) = self.receive(client, progress) {
+        while let Received::CutOff(error) = self.receive(client)? {
             stalls = if self.bytes_held() > furthest {
                 0
             } else {
                 stalls + 1
             };
             furthest = furthest.max(self.bytes_held());
-            if error.kind != ErrorKind::NetworkError || stalls == MAX_STALLS {
+            if stalls == MAX_STALLS {
                 return Err(error);
             }
             std::thread::sleep(RETRY_PAUSE * stalls);
         }
-        let Some(expected) = self.checksum else {
-            return Ok(());
+        let verdict = match self.checksum {
+            Some(expected) => self.verify_checksum(expected),
+            None => self.verify_kind(),
         };
-        let partial = self.beside(".incomplete");
+        verdict.inspect_err(|_| self.discard())
+    }
+
+    fn verify_checksum(&self, expected: &Checksum) -> Result<()> {
+        let partial = self.partial();
         let found = expected.measure(&partial).map_err(at(&partial))?;
         if found != expected.hex() {
-            fs::remove_file(&partial).map_err(at(&partial))?;
-            return Err(ErrorKind::ValidationFailed.because(format!(
-                "{} arrived with checksum {found}, expected {}; it was discarded, so try again",
-                self.name,
-                expected.hex()
-            )));
+            return Err(self.mismatch(format!("checksum {found}, expected {}", expected.hex())));
         }
         Ok(())
+    }
+
+    fn mismatch(&self, fault: String) -> Error {
+        ErrorKind::ValidationFailed.because(format!(
+            "{} arrived with {fault}; it was discarded, so try again",
+            self.name
+        ))
+    }
+
+    /// Proxies and login portals answer any request with a page of their own.
+    fn verify_kind(&self) -> Result<()> {
+        let partial = self.partial();
+        let expected = if choose::is_weights(self.name) {
+            local::container(&partial)?.map_or(Some("GGUF or safetensors"), |_| None)
+        } else if self.name.ends_with(".json") {
+            super::check_size(&partial, MAX_JSON_MIB)?;
+            let bytes = fs::read(&partial).map_err(at(&partial))?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let is_object = text.trim_start().starts_with('{') && text.trim_end().ends_with('}');
+            (!is_object).then_some("a JSON object")
+        } else {
+            let text = super::read_text(&partial)?.trim_start().to_lowercase();
+            let is_page = text.starts_with("<!doctype") || text.starts_with("<html");
+            is_page.then_some("a chat template")
+        };
+        expected.map_or(Ok(()), |expected| {
+            Err(ErrorKind::InvalidFormat.because(format!(
+                "what {} gave is not {expected}, and was discarded; if it is a web page, use the \
+                 link that downloads the file, or sign in to the network",
+                address::shown(self.url)
+            )))
+        })
+    }
+
+    /// Whether enough of the file is there for the precheck.
+    fn precheck(&self) -> Result<bool> {
+        (self.precheck.header)(&self.partial()).map_err(|error| {
+            self.discard();
+            error.kind.because(format!("{}: {error}", self.name))
+        })
     }
 
     /// Asks for the rest of the file. Without a checksum, the server must vouch that the file is
@@ -174,7 +229,28 @@ impl Download<'_> {
         Ok((client.get(self.url, &[])?, 0))
     }
 
-    fn receive(&self, client: &Client, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+    /// The size of the whole file, for a response that starts at byte `start`.
+    fn size(&self, client: &Client, response: &Response, start: u64) -> Result<Option<u64>> {
+        let whole = http::header(response, "content-range")
+            .and_then(|range| range.rsplit_once('/')?.1.parse().ok());
+        let sent = whole.or_else(|| response.body().content_length()?.checked_add(start));
+        match (sent, self.size) {
+            (Some(sent), Some(size)) if sent != size => Err(self.wrong_size(sent, size)),
+            // Nothing else would tell a body that ends from one that is cut off.
+            (None, None) if self.checksum.is_none() => {
+                let head = client.follow(Method::HEAD, self.url, &[], |_| true).ok();
+                Ok(head.as_ref().and_then(http::announced_size))
+            }
+            _ => Ok(sent.or(self.size)),
+        }
+    }
+
+    fn wrong_size(&self, found: u64, expected: u64) -> Error {
+        self.discard();
+        self.mismatch(format!("{found} bytes, expected {expected}"))
+    }
+
+    fn receive(&self, client: &Client) -> Result<Received> {
         let (response, mut bytes) = self.request_rest(client)?;
         let response = http::accepted(self.url, response)?;
         if bytes == 0 && response.status() != 200 {
@@ -183,10 +259,8 @@ impl Download<'_> {
                 format!("HTTP {}", response.status()),
             ));
         }
-        let whole_size = http::header(&response, "content-range")
-            .and_then(|range| range.rsplit_once('/')?.1.parse().ok());
-        let total = whole_size.or_else(|| response.body().content_length()?.checked_add(bytes));
-        let partial = self.beside(".incomplete");
+        let total = self.size(client, &response, bytes)?;
+        let partial = self.partial();
         create_parent(&partial)?;
         let mut file = File::options()
             .create(true)
@@ -200,32 +274,41 @@ impl Download<'_> {
         }
         let mut reader = response.into_body().into_reader();
         let mut buffer = vec![0; BUFFER_BYTES];
+        // Each look reads the header from its start, so they come at doubling sizes.
+        let mut next_precheck = choose::is_weights(self.name).then_some(0);
         loop {
-            progress(Progress {
+            client.report(Progress::Download {
                 file: self.name,
                 bytes,
                 total,
             });
-            let count = reader
-                .read(&mut buffer)
-                .map_err(|error| self.cut_off(bytes, error))?;
+            let count = match reader.read(&mut buffer) {
+                Ok(count) => count,
+                Err(error) => return Ok(self.cut_off(bytes, error)),
+            };
+            file.write_all(&buffer[..count]).map_err(at(&partial))?;
+            bytes += count as u64;
+            if next_precheck.is_some_and(|next| bytes >= next || count == 0) {
+                next_precheck = (!self.precheck()?).then_some(2 * bytes);
+            }
             if count == 0 {
                 break;
             }
-            file.write_all(&buffer[..count]).map_err(at(&partial))?;
-            bytes += count as u64;
         }
-        if total.is_some_and(|total| bytes < total) {
-            return Err(self.cut_off(bytes, io::ErrorKind::UnexpectedEof.into()));
+        match total {
+            Some(total) if bytes < total => {
+                Ok(self.cut_off(bytes, io::ErrorKind::UnexpectedEof.into()))
+            }
+            Some(total) if bytes > total => Err(self.wrong_size(bytes, total)),
+            _ => (file.sync_all().map(|()| Received::Whole)).map_err(at(&partial)),
         }
-        file.sync_all().map_err(at(&partial))
     }
 
-    fn cut_off(&self, bytes: u64, cause: io::Error) -> crate::error::Error {
-        http::failure(
+    fn cut_off(&self, bytes: u64, cause: io::Error) -> Received {
+        Received::CutOff(http::failure(
             self.url,
             format!("{cause} after {bytes} bytes; run again to resume"),
-        )
+        ))
     }
 }
 

@@ -40,6 +40,16 @@ impl WeightFiles {
 }
 
 impl ModelFiles {
+    pub(super) fn without_weights(folder: &Path) -> Self {
+        Self {
+            path: folder.into(),
+            weights: WeightFiles::Safetensors(Vec::new()),
+            folder: Some(folder.into()),
+            cached: true,
+            digest: None,
+        }
+    }
+
     /// The file `name` of the model's folder, if it is there.
     pub fn companion(&self, name: &str) -> Option<PathBuf> {
         let path = self.folder.as_ref()?.join(name);

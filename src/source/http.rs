@@ -1,32 +1,35 @@
 //! Requests, with redirects followed here so that the token goes to the hub and nowhere else.
 
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::{HeaderValue, Method, Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 
+use super::Progress;
+use super::address::{join, parse, shown};
+use super::backoff::{self, Backoff};
 use super::settings::Settings;
 use crate::error::{Error, ErrorKind, Result};
 
 pub type Response = ureq::http::Response<ureq::Body>;
 
 const MAX_REDIRECTS: usize = 10;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~');
 
-pub struct Client {
+pub struct Client<'a> {
     agent: ureq::Agent,
     hub: Uri,
     authorization: Option<HeaderValue>,
+    progress: RefCell<&'a mut dyn FnMut(Progress)>,
+    /// Whether a connection that fails is tried again. Any answer from a server sets it.
+    pub reconnects: Cell<bool>,
 }
 
-impl Client {
+impl<'a> Client<'a> {
     /// Proxies come from the environment, certificates from the system.
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, progress: &'a mut dyn FnMut(Progress)) -> Result<Self> {
+        settings.check_proxy()?;
         #[allow(
             deprecated,
             reason = "the other provider builds a large C library for post-quantum key exchange"
@@ -55,7 +58,38 @@ impl Client {
                     "the hub token holds a line break or control character; check HF_TOKEN",
                 )
             })?,
+            progress: RefCell::new(progress),
+            reconnects: Cell::new(true),
         })
+    }
+
+    pub fn report(&self, progress: Progress) {
+        self.progress.borrow_mut()(progress);
+    }
+
+    /// The whole of a small answer.
+    pub fn read(&self, url: &str) -> Result<Vec<u8>> {
+        let mut backoff = Backoff::default();
+        loop {
+            match accepted(url, self.get(url, &[])?)?.body_mut().read_to_vec() {
+                Ok(body) => return Ok(body),
+                Err(error) if backoff::error_may_pass(&error) => {
+                    self.wait(&mut backoff, failure(url, error), None)?
+                }
+                Err(error) => return Err(failure(url, error)),
+            }
+        }
+    }
+
+    /// Gives `fault` back if there is to be no other try.
+    fn wait(&self, backoff: &mut Backoff, fault: Error, asked_seconds: Option<u64>) -> Result<()> {
+        let Some(pause) = backoff.next(asked_seconds) else {
+            return Err(fault);
+        };
+        let cause = &fault.message;
+        self.report(Progress::Retry { cause, pause });
+        std::thread::sleep(pause);
+        Ok(())
     }
 
     /// The response at the end of the redirects, whatever its status.
@@ -73,9 +107,7 @@ impl Client {
     ) -> Result<Response> {
         let mut address = parse(url)?;
         for _ in 0..=MAX_REDIRECTS {
-            let response = self
-                .send(&method, &address, headers)
-                .map_err(|error| failure(url, error))?;
+            let response = self.with_backoff(url, || self.send(&method, &address, headers))?;
             let location =
                 header(&response, "location").filter(|_| response.status().is_redirection());
             let (true, Some(location)) = (go_on(&response), location) else {
@@ -88,6 +120,28 @@ impl Client {
             address = next;
         }
         Err(failure(url, "too many redirects"))
+    }
+
+    fn with_backoff(
+        &self,
+        url: &str,
+        send: impl Fn() -> Result<Response, ureq::Error>,
+    ) -> Result<Response> {
+        let mut backoff = Backoff::default();
+        loop {
+            match send().inspect(|_| self.reconnects.set(true)) {
+                Ok(response) if backoff::status_may_pass(&response) => {
+                    let asked = backoff::asked_seconds(&response);
+                    let wish = asked.map(|seconds| format!(", with a wait of {seconds} s asked"));
+                    let cause = format!("HTTP {}{}", response.status(), wish.unwrap_or_default());
+                    self.wait(&mut backoff, failure(url, cause), asked)?
+                }
+                Err(error) if self.reconnects.get() && backoff::error_may_pass(&error) => {
+                    self.wait(&mut backoff, failure(url, error), None)?
+                }
+                outcome => return outcome.map_err(|error| failure(url, error)),
+            }
+        }
     }
 
     fn send(
@@ -112,35 +166,15 @@ impl Client {
     }
 }
 
-fn parse(url: &str) -> Result<Uri> {
-    let address = url.parse::<Uri>().ok();
-    address
-        .filter(|address| matches!(address.scheme_str(), Some("http" | "https")))
-        .ok_or_else(|| {
-            ErrorKind::InvalidFormat.because(format!("{} is not a valid http(s) URL", shown(url)))
-        })
-}
-
-fn join(base: &Uri, location: &str) -> String {
-    let scheme = base.scheme_str().unwrap_or_default();
-    let authority = base.authority().map_or("", |authority| authority.as_str());
-    if location.starts_with("//") {
-        format!("{scheme}:{location}")
-    } else if location.starts_with('/') {
-        format!("{scheme}://{authority}{location}")
-    } else if shown(location).contains("://") {
-        location.into()
-    } else {
-        let folder = base
-            .path()
-            .rsplit_once('/')
-            .map_or("", |(folder, _)| folder);
-        format!("{scheme}://{authority}{folder}/{location}")
-    }
-}
-
 pub fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// The size of the file that a HEAD request asked about. Some servers say 0 for any file.
+pub fn announced_size(response: &Response) -> Option<u64> {
+    let own = header(response, "content-length").filter(|_| response.status() == 200);
+    let size = header(response, "x-linked-size").or(own)?.parse().ok();
+    size.filter(|&size| size > 0)
 }
 
 /// Turns a status of 400 or more into an error.
@@ -158,22 +192,6 @@ pub fn accepted(url: &str, response: Response) -> Result<Response> {
     Err(ErrorKind::HttpNotFound.because(format!("{}: HTTP {status}; {advice}", shown(url))))
 }
 
-pub fn failure(url: &str, cause: impl std::fmt::Display) -> Error {
+pub fn failure(url: &str, cause: impl Display) -> Error {
     ErrorKind::NetworkError.because(format!("cannot fetch {}: {cause}", shown(url)))
-}
-
-/// Without the query, which may hold a signature.
-pub fn shown(url: &str) -> &str {
-    url.split(['?', '#']).next().unwrap_or(url)
-}
-
-pub fn escape_segment(segment: &str) -> String {
-    utf8_percent_encode(segment, RESERVED).to_string()
-}
-
-pub fn escape_path(path: &str) -> String {
-    path.split('/')
-        .map(escape_segment)
-        .collect::<Vec<_>>()
-        .join("/")
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::Value;
 use ureq::http::Method;
 
 use super::cache::Cache;
@@ -12,34 +13,55 @@ use super::files::{is_hash, stays_inside};
 use super::http::{self, Client};
 use super::name::HubName;
 use super::settings::Settings;
-use super::{ModelFiles, Need, Progress, local};
+use super::{ModelFiles, Need, Precheck, Progress, address, local, read_json};
 use crate::error::{ErrorKind, Result};
+
+const TEMPLATE: &str = "chat_template.jinja";
 
 pub fn resolve(
     name: &HubName,
     need: Need,
     settings: &Settings,
+    precheck: Precheck,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<ModelFiles> {
-    let cache = Cache::new(&settings.cache()?, &name.repository);
-    if let Some(files) = cached(name, need, &cache, settings.offline) {
-        return Ok(files);
-    }
+    let cache = Cache::new(settings, &name.repository)?;
+    let unsure = match cached(name, need, &cache, settings.offline) {
+        Cached::Whole(files) => return Ok(files),
+        Cached::WithoutTemplate { commit, files } => Some((commit, files)),
+        Cached::No => None,
+    };
     settings.require_network(&name.to_string())?;
     let hub = Hub {
-        client: Client::new(settings)?,
+        client: Client::new(settings, progress)?,
         endpoint: &settings.endpoint,
         name,
         cache,
+        precheck,
     };
+    if let Some((commit, files)) = unsure {
+        return hub.add_template(&commit, files);
+    }
     Ok(ModelFiles {
         cached: false,
-        ..hub.fetch(need, progress)?
+        ..hub.fetch(need)?
     })
 }
 
-fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<ModelFiles> {
-    let commit = cache.commit(&name.revision)?;
+enum Cached {
+    Whole(ModelFiles),
+    /// Another tool left no chat template, and nothing says that the repository has none.
+    WithoutTemplate {
+        commit: String,
+        files: ModelFiles,
+    },
+    No,
+}
+
+fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Cached {
+    let Some(commit) = cache.commit(&name.revision) else {
+        return Cached::No;
+    };
     let snapshot = cache.snapshot(&commit);
     let open = |names: &[String]| {
         let selection = Selection::new(name, names, need).ok()?;
@@ -49,29 +71,44 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Option<Mo
             .all(|name| snapshot.join(name).is_file());
         complete.then(|| selection.open(&snapshot, need).ok())?
     };
-    let exact = cache.listing(&commit).map(|listing| open(&listing));
-    if !offline && let Some(files) = exact {
-        return files;
+    match cache.listing(&commit).map(|listing| open(&listing)) {
+        Some(Some(files)) => return Cached::Whole(files),
+        Some(None) if !offline => return Cached::No,
+        _ => {}
     }
     // Another tool filled the cache, perhaps with the weights alone.
-    exact
-        .flatten()
-        .or_else(|| open(&cache.present(&commit)))
-        .filter(|files| {
-            let has = |name| files.companion(name).is_some();
-            offline
-                || files.folder.is_none()
-                || [
-                    ["config.json", "tokenizer.json", "tokenizer_config.json"],
-                    [
-                        "rl_agent_config.json",
-                        "encoder/config.json",
-                        "tokenizer/tokenizer.json",
-                    ],
-                ]
-                .into_iter()
-                .any(|needed| needed.into_iter().all(has))
-        })
+    let Some(files) = open(&cache.present(&commit)) else {
+        return Cached::No;
+    };
+    let has = |names: [&str; 3]| names.iter().all(|name| files.companion(name).is_some());
+    let is_laya = has([
+        "rl_agent_config.json",
+        "encoder/config.json",
+        "tokenizer/tokenizer.json",
+    ]);
+    if offline || files.folder.is_none() || is_laya {
+        Cached::Whole(files)
+    } else if !has(["config.json", "tokenizer.json", "tokenizer_config.json"]) {
+        Cached::No
+    } else if need == Need::Tokenizer
+        || has_template(&files)
+        || cache.is_known_absent(&commit, &template_path(name))
+    {
+        Cached::Whole(files)
+    } else {
+        Cached::WithoutTemplate { commit, files }
+    }
+}
+
+fn has_template(files: &ModelFiles) -> bool {
+    let config = files.companion("tokenizer_config.json");
+    let config = config.and_then(|path| read_json::<Value>(&path).ok());
+    files.companion(TEMPLATE).is_some()
+        || config.is_some_and(|config| !config["chat_template"].is_null())
+}
+
+fn template_path(name: &HubName) -> String {
+    name.folder_and_file().0 + TEMPLATE
 }
 
 /// The files of a repository that a name asks for.
@@ -86,10 +123,7 @@ struct Selection {
 impl Selection {
     fn new(name: &HubName, names: &[String], need: Need) -> Result<Self> {
         let (folder, file) = name.folder_and_file();
-        let inside: Vec<String> = names
-            .iter()
-            .filter_map(|name| Some(name.strip_prefix(&folder)?.into()))
-            .collect();
+        let inside = inside(&folder, names);
         let entry = match file {
             Some(file) => file,
             None => choose::entry(&name.repository, &inside, name.quant.as_deref())?,
@@ -122,21 +156,54 @@ impl Selection {
     }
 }
 
+/// The names under `folder`, without it.
+fn inside(folder: &str, names: &[String]) -> Vec<String> {
+    let relative = |name: &String| Some(name.strip_prefix(folder)?.into());
+    names.iter().filter_map(relative).collect()
+}
+
 struct Hub<'a> {
-    client: Client,
+    client: Client<'a>,
     endpoint: &'a str,
     name: &'a HubName,
     cache: Cache,
+    precheck: Precheck,
 }
 
 #[derive(Default)]
 struct FileFacts {
     commit: Option<String>,
     checksum: Option<Checksum>,
+    size: Option<u64>,
 }
 
 impl Hub<'_> {
-    fn fetch(&self, need: Need, progress: &mut dyn FnMut(Progress)) -> Result<ModelFiles> {
+    /// From the cached commit, so that no weights are fetched again.
+    fn add_template(&self, commit: &str, files: ModelFiles) -> Result<ModelFiles> {
+        let path = template_path(self.name);
+        // A base model has none, and must still start at once on a machine with no network.
+        self.client.reconnects.set(false);
+        let url = self.url(commit, &path);
+        let Ok(response) = self.client.follow(Method::HEAD, &url, &[], |_| true) else {
+            return Ok(files);
+        };
+        // A server that lacks the whole repository says the same.
+        let config = self.name.folder_and_file().0 + "config.json";
+        if response.status() == 404 && self.facts(commit, &config).is_ok() {
+            // The cache may be read-only, and the mark only saves a request.
+            self.cache.mark_absent(commit, &path).ok();
+        }
+        if response.status().is_client_error() {
+            return Ok(files);
+        }
+        self.download(commit, &path)?;
+        Ok(ModelFiles {
+            cached: false,
+            ..files
+        })
+    }
+
+    fn fetch(&self, need: Need) -> Result<ModelFiles> {
         if let Some(refusal) = self.name.path.as_deref().and_then(choose::needs_conversion) {
             return Err(refusal);
         }
@@ -153,12 +220,19 @@ impl Hub<'_> {
         }
         let selection = Selection::new(self.name, &names, need)?;
         let snapshot = self.cache.snapshot(&commit);
-        let mut get = |file: &String| self.download(&commit, file, progress);
-        selection.companions.iter().try_for_each(&mut get)?;
+        let get = |file: &String| self.download(&commit, file);
+        selection.companions.iter().try_for_each(get)?;
         if let Some(entry) = &selection.entry {
-            choose::splits(entry).iter().try_for_each(&mut get)?;
+            if !choose::is_gguf(entry) {
+                (self.precheck.settings)(&ModelFiles {
+                    path: self.name.to_string().into(),
+                    ..ModelFiles::without_weights(&snapshot.join(&selection.folder))
+                })?;
+            }
+            choose::splits(entry).iter().try_for_each(get)?;
             if choose::is_index(entry) {
-                let shards = local::shards(&snapshot.join(entry))?;
+                let present = inside(&selection.folder, &names);
+                let shards = local::shards(&snapshot.join(entry), &present)?;
                 shards
                     .iter()
                     .try_for_each(|shard| get(&format!("{}{shard}", selection.folder)))?;
@@ -180,16 +254,12 @@ impl Hub<'_> {
         struct Sibling {
             rfilename: String,
         }
-        let revision = http::escape_segment(&self.name.revision);
+        let revision = address::escape_segment(&self.name.revision);
         let url = format!(
             "{}/api/models/{}/revision/{revision}",
             self.endpoint, self.name.repository
         );
-        let mut response = http::accepted(&url, self.client.get(&url, &[])?)?;
-        let body = response
-            .body_mut()
-            .read_to_vec()
-            .map_err(|error| http::failure(&url, error))?;
+        let body = self.client.read(&url)?;
         let listing: Listing = serde_json::from_slice(&body).map_err(|error| {
             http::failure(&url, format!("the answer is not a list of files: {error}"))
         })?;
@@ -248,7 +318,10 @@ impl Hub<'_> {
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
-        let (revision, file) = (http::escape_segment(revision), http::escape_path(file));
+        let (revision, file) = (
+            address::escape_segment(revision),
+            address::escape_path(file),
+        );
         format!(
             "{}/{}/resolve/{revision}/{file}",
             self.endpoint, self.name.repository
@@ -266,6 +339,7 @@ impl Hub<'_> {
             facts.checksum = header("x-linked-etag")
                 .or_else(|| header("etag"))
                 .and_then(Checksum::from_etag);
+            facts.size = facts.size.or(http::announced_size(response));
             facts.checksum.is_none()
                 && header("location")
                     .is_some_and(|next| next.starts_with('/') || next.starts_with(self.endpoint))
@@ -273,23 +347,31 @@ impl Hub<'_> {
         http::accepted(&url, response).map(|_| facts)
     }
 
-    fn download(&self, commit: &str, file: &str, progress: &mut dyn FnMut(Progress)) -> Result<()> {
-        if self.cache.snapshot(commit).join(file).is_file() {
+    fn download(&self, commit: &str, file: &str) -> Result<()> {
+        let is_cached = || self.cache.snapshot(commit).join(file).is_file();
+        if is_cached() {
             return Ok(());
         }
         let url = self.url(commit, file);
-        let checksum = self.facts(commit, file)?.checksum;
+        let FileFacts { checksum, size, .. } = self.facts(commit, file)?;
         let blob = checksum
             .as_ref()
             .map_or_else(|| download::key(&url), |checksum| checksum.hex().into());
+        let _lock = download::lock(&self.cache.lock(&blob))?;
+        // Without links, the process that held the lock has moved the blob away.
+        if is_cached() {
+            return Ok(());
+        }
         let download = Download {
             url: &url,
             name: file,
             checksum: checksum.as_ref(),
+            size: size.filter(|_| checksum.is_none()),
+            precheck: self.precheck,
             target: &self.cache.blob(&blob),
-            lock: &self.cache.lock(&blob),
         };
-        download.run(&self.client, progress)?;
-        self.cache.link(commit, file, &blob)
+        let is_new = !download.target.is_file();
+        download.run(&self.client)?;
+        self.cache.place(commit, file, &blob, is_new)
     }
 }

@@ -35,19 +35,19 @@ pub fn open(path: &Path, need: Need) -> Result<ModelFiles> {
     }
 }
 
-fn open_folder(folder: &Path, need: Need) -> Result<ModelFiles> {
+/// Sorted.
+fn names_in(folder: &Path) -> Result<Vec<String>> {
     let entries = fs::read_dir(folder).map_err(at(folder))?;
     let mut names: Vec<String> = entries
         .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
         .collect();
     names.sort();
-    let without_weights = ModelFiles {
-        path: folder.into(),
-        weights: WeightFiles::Safetensors(Vec::new()),
-        folder: Some(folder.into()),
-        cached: true,
-        digest: None,
-    };
+    Ok(names)
+}
+
+fn open_folder(folder: &Path, need: Need) -> Result<ModelFiles> {
+    let names = names_in(folder)?;
+    let without_weights = ModelFiles::without_weights(folder);
     let has_tokenizer = without_weights.tokenizer_json().is_some();
     if need == Need::Tokenizer
         && has_tokenizer
@@ -110,7 +110,7 @@ fn open_file(path: &Path) -> Result<ModelFiles> {
             .collect::<Result<Vec<_>>>()
     };
     let weights = if choose::is_index(&name) {
-        WeightFiles::Safetensors(beside(shards(path)?)?)
+        WeightFiles::Safetensors(beside(shards_beside(path)?)?)
     } else if container == Some(Container::Gguf) {
         let splits = choose::splits(&name);
         WeightFiles::Gguf(if splits.len() > 1 {
@@ -145,7 +145,7 @@ fn open_file(path: &Path) -> Result<ModelFiles> {
 fn with_other_shards(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
     let index = path.with_file_name("model.safetensors.index.json");
     if name.contains("-of-") && index.is_file() {
-        let names = shards(&index)?;
+        let names = shards_beside(&index)?;
         if names.iter().any(|shard| shard == name) {
             return names.iter().map(|shard| sibling(&index, shard)).collect();
         }
@@ -153,8 +153,13 @@ fn with_other_shards(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
     Ok(vec![path.into()])
 }
 
-/// The names of the files that a safetensors index lists.
-pub fn shards(index: &Path) -> Result<Vec<String>> {
+fn shards_beside(index: &Path) -> Result<Vec<String>> {
+    // A folder may let its files be read, and not be listed.
+    shards(index, &names_in(parent(index)).unwrap_or_default())
+}
+
+/// The files that a safetensors index stands for, in a folder of `present`.
+pub fn shards(index: &Path, present: &[String]) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: HashMap<String, String>,
@@ -166,7 +171,10 @@ pub fn shards(index: &Path) -> Result<Vec<String>> {
     let fault = match names.iter().find(|name| !stays_inside(name)) {
         Some(name) => format!("names {name:?}, which is outside the model's folder"),
         None if names.is_empty() => "names no tensors".into(),
-        None => return Ok(names.into_iter().collect()),
+        None => {
+            let name = index.file_name().unwrap_or_default().to_string_lossy();
+            return Ok(choose::shards(&name, Vec::from_iter(names), present));
+        }
     };
     Err(ErrorKind::InvalidModelFile.because(format!("{} {fault}", index.display())))
 }

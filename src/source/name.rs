@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use super::address::without_credentials;
 use super::files::stays_inside;
 use crate::error::{ErrorKind, Result};
 
@@ -40,7 +41,7 @@ impl Name {
         if let Some(rest) = model.strip_prefix("ollama://") {
             return Ok(Self::Ollama(rest.into()));
         }
-        if model.starts_with("http://") || model.starts_with("https://") {
+        if is_url(model) {
             let on_hub = model.strip_prefix(endpoint).and_then(HubName::from_page);
             return Ok(on_hub.map_or_else(|| Self::Url(model.into()), Self::Hub));
         }
@@ -56,7 +57,20 @@ impl Name {
     }
 }
 
-fn names_a_file(path: &str) -> bool {
+fn is_url(model: &str) -> bool {
+    model.starts_with("http://") || model.starts_with("https://")
+}
+
+/// MODEL for reports and messages: as it was given, less a URL's user and password.
+pub fn shown_name(model: &str) -> String {
+    if is_url(model) {
+        without_credentials(model)
+    } else {
+        model.into()
+    }
+}
+
+pub fn names_a_file(path: &str) -> bool {
     let lower = path.to_lowercase();
     FILE_ENDINGS.iter().any(|ending| lower.ends_with(ending))
 }

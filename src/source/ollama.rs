@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::files::{is_hash, stays_inside};
+use super::name::{names_a_file, split};
 use super::settings::path_variable;
-use super::{ModelFiles, Need, local, name::split, read_json};
-use crate::error::{ErrorKind, Result};
+use super::{ModelFiles, Need, local, read_json};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Where the Linux service keeps its store.
 const SERVICE_STORE: &str = "/usr/share/ollama/.ollama/models";
@@ -67,6 +68,17 @@ pub fn resolve(name: &str) -> Result<ModelFiles> {
         &store.join("blobs").join(format!("sha256-{hash}")),
         Need::Model,
     )
+}
+
+/// Adds advice where a path that is not there reads like one of Ollama's names.
+pub fn suggest(model: &str, mut error: Error) -> Error {
+    let reads_like_one = (model.contains(':') || !model.contains('/'))
+        && !names_a_file(model)
+        && manifest_path(model).is_some();
+    if error.kind == ErrorKind::FileNotFound && reads_like_one {
+        error.message += &format!(", and one in Ollama's store ollama://{model}");
+    }
+    error
 }
 
 fn manifest_path(name: &str) -> Option<String> {

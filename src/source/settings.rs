@@ -4,10 +4,21 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ureq::Proxy;
+
 use crate::error::{ErrorKind, Result};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
+/// In the order in which the HTTP library takes them.
+const PROXY_VARIABLES: [&str; 6] = [
+    "ALL_PROXY",
+    "all_proxy",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+];
 
 pub struct Settings {
     /// Without a last slash.
@@ -15,6 +26,8 @@ pub struct Settings {
     pub offline: bool,
     /// How long a server may stay silent.
     pub timeout: Duration,
+    /// Whether the cache may hold links.
+    pub links: bool,
     home: Option<PathBuf>,
 }
 
@@ -28,6 +41,7 @@ impl Settings {
             endpoint: endpoint.trim_end_matches('/').into(),
             offline: offline || is_on("HF_HUB_OFFLINE"),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
+            links: !is_on("HF_HUB_DISABLE_SYMLINKS"),
             home: path_variable("HF_HOME").or_else(|| Some(caches()?.join("huggingface"))),
         }
     }
@@ -51,6 +65,23 @@ impl Settings {
             super::read_text(&file).ok()
         })?;
         Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+    }
+
+    /// The HTTP library passes over a proxy that it cannot read, and would connect without it.
+    pub fn check_proxy(&self) -> Result<()> {
+        let first = (PROXY_VARIABLES.into_iter())
+            .find_map(|name| Some((name, env::var_os(name).filter(|url| !url.is_empty())?)));
+        match first {
+            // The value may hold a password.
+            Some((name, url)) if url.to_str().is_none_or(|url| Proxy::new(url).is_err()) => {
+                Err(ErrorKind::InvalidInput.because(format!(
+                    "{name} names no proxy that tenon can use; expected \
+                     SCHEME://[user:password@]host[:port] with http, https, socks4, socks4a, \
+                     socks5 or socks5h"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses to go to the network for `model` when that is switched off.

@@ -36,8 +36,9 @@ impl Checkpoint {
         let (header, catalog, description, packer) = match &files.weights {
             WeightFiles::Gguf(splits) => {
                 let (metadata, catalog) = gguf::open(splits)?;
+                let names = catalog.iter().map(|(name, _)| name);
                 let header = gguf::header(&metadata, &catalog)
-                    .and_then(|header| gguf::refuse_separate_scales(&catalog).map(|()| header));
+                    .and_then(|header| gguf::refuse_separate_scales(names).map(|()| header));
                 (header, catalog, Description::Gguf(metadata), None)
             }
             WeightFiles::Safetensors(shards) => {

@@ -11,6 +11,7 @@ pub mod gguf;
 mod header;
 mod laya;
 mod part;
+mod precheck;
 pub mod random;
 mod rows;
 pub mod safetensors;
@@ -32,5 +33,6 @@ pub use header::{
 };
 pub use laya::{EncoderSettings, HeadSettings, LayaCheckpoint};
 pub use part::{Name, Part, Tensors};
+pub use precheck::PRECHECK;
 pub use unpack::Unpacked;
 pub use weight::{Block, Decomposed, Dense, FloatType, Packing, Weight};

@@ -5,6 +5,7 @@ mod check;
 mod command;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod downloads;
 mod fixtures;
 mod fuzz;
 mod inspect;

@@ -30,6 +30,10 @@ pub struct State {
     pub corrupt: bool,
     pub ignores_ranges: bool,
     pub has_no_listing: bool,
+    /// The hub answers for every file itself, with a size and no checksum.
+    pub has_no_etags: bool,
+    /// Each is sent once, in place of the answer to a request whose first line starts so.
+    pub mishaps: Vec<(String, Vec<u8>)>,
 }
 
 pub struct MockHub {
@@ -82,7 +86,10 @@ fn listen(state: &Arc<Mutex<State>>, storage: Option<String>) -> String {
             let request = read_request(&stream, storage.is_none());
             let mut state = state.lock().unwrap();
             state.requests.push(request.clone());
+            let line = format!("{} {}", request.method, request.path);
+            let mishap = (state.mishaps.iter()).position(|(start, _)| line.starts_with(start));
             let reply = match &storage {
+                _ if mishap.is_some() => mishap.map(|index| state.mishaps.remove(index).1),
                 Some(storage) => hub_reply(&state, &request, storage),
                 None => storage_reply(&state, &request),
             };
@@ -113,7 +120,7 @@ fn read_request(stream: &TcpStream, to_storage: bool) -> Request {
     }
 }
 
-fn head(status: &str, headers: &str, length: usize) -> Vec<u8> {
+pub fn head(status: &str, headers: &str, length: usize) -> Vec<u8> {
     format!("HTTP/1.1 {status}\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n")
         .into()
 }
@@ -134,6 +141,14 @@ fn hub_reply(state: &State, request: &Request, storage: &str) -> Option<Vec<u8>>
         .split_once('/')?;
     let bytes = state.files.get(name)?;
     let commit = format!("X-Repo-Commit: {}\r\n", state.commit);
+    if state.has_no_etags {
+        let body = if request.method == "GET" {
+            &bytes[..]
+        } else {
+            &[]
+        };
+        return Some([&head("200 OK", &commit, bytes.len()), body].concat());
+    }
     if !name.ends_with(".json") {
         let headers = format!(
             "{commit}X-Linked-Etag: \"{}\"\r\nLocation: {storage}/{name}\r\n",

@@ -9,28 +9,28 @@ use serde_json::json;
 
 use crate::mock_hub::{COMMIT, MockHub, sha256};
 
-const SAFETENSORS: &[u8] = b"\x02\0\0\0\0\0\0\0{}";
+pub const SAFETENSORS: &[u8] = b"\x02\0\0\0\0\0\0\0{}";
 
-fn gguf(seed: u64) -> Vec<u8> {
+pub fn gguf(seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; 100_000];
     StdRng::seed_from_u64(seed).fill(&mut bytes[..]);
     [b"GGUF", &bytes[..]].concat()
 }
 
-struct User {
-    home: tempfile::TempDir,
-    hub: MockHub,
+pub struct User {
+    pub home: tempfile::TempDir,
+    pub hub: MockHub,
 }
 
 impl User {
-    fn of(files: &[(&str, &[u8])]) -> Self {
+    pub fn of(files: &[(&str, &[u8])]) -> Self {
         Self {
             home: tempfile::tempdir().unwrap(),
             hub: MockHub::serving(files),
         }
     }
 
-    fn command(&self, model: &str) -> Command {
+    pub fn command(&self, model: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
         command
             .env_clear()
@@ -43,20 +43,20 @@ impl User {
         command
     }
 
-    fn pull(&self, model: &str) -> PathBuf {
+    pub fn pull(&self, model: &str) -> PathBuf {
         printed_path(self.command(model).output().unwrap())
     }
 
-    fn repository(&self) -> PathBuf {
+    pub fn repository(&self) -> PathBuf {
         self.home.path().join("hub/models--org--repo")
     }
 
-    fn snapshot(&self) -> PathBuf {
+    pub fn snapshot(&self) -> PathBuf {
         self.repository().join("snapshots").join(COMMIT)
     }
 }
 
-fn printed_path(output: Output) -> PathBuf {
+pub fn printed_path(output: Output) -> PathBuf {
     assert!(
         output.status.success(),
         "{}",
@@ -66,7 +66,7 @@ fn printed_path(output: Output) -> PathBuf {
 }
 
 #[track_caller]
-fn assert_fails(command: &mut Command, code: i32, cause: &str) {
+pub fn assert_fails(command: &mut Command, code: i32, cause: &str) {
     let output = command.output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(
@@ -76,7 +76,7 @@ fn assert_fails(command: &mut Command, code: i32, cause: &str) {
     );
 }
 
-fn names_in(folder: &Path) -> Vec<String> {
+pub fn names_in(folder: &Path) -> Vec<String> {
     let mut names: Vec<_> = fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
@@ -403,4 +403,14 @@ fn ollamas_store_is_read_in_place() {
         3,
         "ollama pull tiny:7b",
     );
+}
+
+#[test]
+fn a_name_of_ollamas_without_its_scheme_is_told_the_scheme() {
+    let user = User::of(&[]);
+    for name in ["qwen3:4b", "llama3.2"] {
+        assert_fails(&mut user.command(name), 3, &format!("ollama://{name}"));
+    }
+    let output = user.command("m.gguf").output().unwrap();
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("ollama"));
 }

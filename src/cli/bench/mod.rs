@@ -76,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut fields = Map::new();
     let mut extend = |more: Value| fields.extend(more.as_object().cloned().unwrap_or_default());
-    extend(json!({"model": args.model.name, "path": path, "device": backend.traits().device}));
+    extend(json!({"model": args.model.shown(), "path": path, "device": backend.traits().device}));
     extend(match text {
         Some(text) => {
             let most = args.chunks.map_or(usize::MAX, NonZeroUsize::get);

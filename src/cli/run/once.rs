@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let format = Format::of(args);
     let mut report = RunReport {
-        model: args.model.name.clone(),
+        model: args.model.shown(),
         tenon_version: env!("CARGO_PKG_VERSION"),
         ..RunReport::default()
     };

@@ -91,7 +91,7 @@ impl<'a> Session<'a> {
                     Err(miss.kind.because(format!(
                         "{} is not in the cache, and --dry-run downloads nothing; fetch it first \
                          with `tenon pull`",
-                        local.name
+                        local.shown()
                     )))?
                 }
                 found => found?,
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
         let stands_in = self.plan.reference.filter(|_| !self.plan.gpu_demanded);
         json!({
             "status": "ok",
-            "model": self.request.model.name,
+            "model": self.request.model.shown(),
             "path": self.plan.path,
             "fallback": stands_in,
             "gpu_attempted": self.plan.gpu_attempted(),

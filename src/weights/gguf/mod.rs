@@ -11,7 +11,7 @@ use cursor::corrupt;
 pub use metadata::Metadata;
 pub(super) use settings::{Keys, header};
 
-use super::{Catalog, in_file};
+use super::{Bytes, Catalog, in_file};
 use crate::error::Result;
 
 /// Opens a file, or all its splits in order. The first holds the model's metadata.
@@ -31,9 +31,23 @@ pub fn open(paths: &[PathBuf]) -> Result<(Metadata, Catalog)> {
     ))
 }
 
+/// Judges a file by its `start`. False if that does not hold the whole header.
+pub(super) fn precheck(start: Bytes) -> Result<bool> {
+    let Ok(metadata) = Metadata::parse(start) else {
+        return Ok(false);
+    };
+    settings::precheck(&metadata)?;
+    let Ok((entries, _)) = table::entries(&metadata) else {
+        return Ok(false);
+    };
+    for entry in &entries {
+        entry.element()?;
+    }
+    refuse_separate_scales(entries.iter().map(|entry| entry.name)).map(|()| true)
+}
+
 /// NVFP4 files often hold a factor for a whole matrix apart from it. Ignoring it would run wrongly.
-pub(super) fn refuse_separate_scales(catalog: &Catalog) -> Result<()> {
-    let names = catalog.iter().map(|(name, _)| name);
+pub(super) fn refuse_separate_scales<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
     match names.filter(|name| name.ends_with(".scale")).min() {
         Some(name) => Err(corrupt(format!(
             "tensor `{name}` is a separate scale for a matrix, which tenon does not apply; use \

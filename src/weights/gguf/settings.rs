@@ -37,6 +37,19 @@ impl Settings for Keys<'_> {
     }
 }
 
+/// The refusals of `header` that need no tensors. A later split names no architecture.
+pub fn precheck(metadata: &Metadata) -> Result<()> {
+    let Some(name) = metadata.string("general.architecture")? else {
+        return Ok(());
+    };
+    let keys = Keys {
+        metadata,
+        catalog: &Catalog::default(),
+        architecture: Architecture::named(name, Container::Gguf)?,
+    };
+    keys.experts().map(drop)
+}
+
 pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
     let name = metadata.string("general.architecture")?;
     let name = name.ok_or_else(|| corrupt("metadata `general.architecture` is missing"))?;

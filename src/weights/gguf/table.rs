@@ -5,9 +5,22 @@ use super::cursor::{Cursor, corrupt};
 use crate::error::Result;
 use crate::weights::{BlockFormat, Catalog, Element, FloatType, Tensor};
 
-pub fn read(metadata: &Metadata, catalog: &mut Catalog) -> Result<()> {
-    let file = &metadata.file;
-    let mut cursor = Cursor::new(file, metadata.end);
+pub struct Entry<'a> {
+    pub name: &'a str,
+    shape: Vec<usize>,
+    type_id: u32,
+    offset: u64,
+}
+
+impl Entry<'_> {
+    pub fn element(&self) -> Result<(Element, usize, usize)> {
+        element(self.name, self.type_id)
+    }
+}
+
+/// The table's entries, and where it ends.
+pub fn entries(metadata: &Metadata) -> Result<(Vec<Entry<'_>>, usize)> {
+    let mut cursor = Cursor::new(&metadata.file, metadata.end);
     let mut entries = Vec::new();
     for _ in 0..metadata.tensor_count {
         let name = cursor.name()?;
@@ -20,16 +33,29 @@ pub fn read(metadata: &Metadata, catalog: &mut Catalog) -> Result<()> {
         let sizes = (0..rank).map(|_| cursor.count("values along one side of a tensor", 1 << 31));
         let mut shape = sizes.collect::<Result<Vec<_>>>()?;
         shape.reverse();
-        entries.push((name, shape, element(name, cursor.u32()?)?, cursor.u64()?));
+        entries.push(Entry {
+            name,
+            shape,
+            type_id: cursor.u32()?,
+            offset: cursor.u64()?,
+        });
     }
+    Ok((entries, cursor.position))
+}
+
+pub fn read(metadata: &Metadata, catalog: &mut Catalog) -> Result<()> {
+    let file = &metadata.file;
+    let (entries, end) = entries(metadata)?;
     let alignment = metadata.integer("general.alignment")?.unwrap_or(32);
     if !(1..=1 << 24).contains(&alignment) {
         return Err(corrupt(format!(
             "`general.alignment` is {alignment}, expected a size such as 32"
         )));
     }
-    let data_start = cursor.position.next_multiple_of(alignment as usize);
-    for (name, shape, (element, block_weights, block_bytes), offset) in entries {
+    let data_start = end.next_multiple_of(alignment as usize);
+    for entry in entries {
+        let (element, block_weights, block_bytes) = entry.element()?;
+        let (name, shape, offset) = (entry.name, entry.shape, entry.offset);
         if shape.contains(&0) || !shape[shape.len() - 1].is_multiple_of(block_weights) {
             return Err(corrupt(format!(
                 "tensor `{name}` has shape {shape:?}, whose rows are not whole {element} blocks"

@@ -47,7 +47,7 @@ impl Tracer {
             tokenizer: tokenizer.clone(),
             started: Instant::now(),
             steps: 0,
-            summary: json!({"version": 1, "timestamp": now.to_string(), "model": request.model.name}),
+            summary: json!({"version": 1, "timestamp": now.to_string(), "model": request.model.shown()}),
             file: (path.map(|path| TraceFile::create(path, events))).transpose()?,
             layers: Table::new(),
             profile: request.profile.then(|| [Table::new(), Table::new()]),
