@@ -53,6 +53,8 @@ struct Summary {
     weight_types: Vec<WeightType>,
     end_tokens: Vec<EndToken>,
     chat_template: Option<String>,
+    /// The built-in format that `chat_template` is, where the model has no template of its own.
+    chat_format: Option<&'static str>,
     /// Why the tokenizer or the template cannot be used; the rest is still worth showing.
     text_error: Option<String>,
     /// Why `cpu` cannot run the model.
@@ -119,7 +121,7 @@ impl Summary {
             .err()
             .or(template.as_ref().err())
             .map(ToString::to_string);
-        let obstacles = model.obstacles();
+        let (obstacles, template) = (model.obstacles(), template.ok().flatten());
         Self {
             path: model.files.path.display().to_string(),
             architecture: header.architecture.name(),
@@ -149,10 +151,8 @@ impl Summary {
             weight_bytes: weight_types.iter().map(|kind| kind.bytes).sum(),
             weight_types,
             end_tokens: end_tokens.unwrap_or_default(),
-            chat_template: template
-                .ok()
-                .flatten()
-                .map(|template| template.source().to_owned()),
+            chat_format: template.as_ref().and_then(ChatTemplate::built_in_format),
+            chat_template: template.map(|template| template.source().to_owned()),
             text_error,
             native_obstacle: obstacles.cpu,
             gpu_obstacle: obstacles.gpu,
@@ -213,10 +213,10 @@ impl Summary {
             .end_tokens
             .iter()
             .map(|token| format!("{} {:?}", token.id, token.text));
-        let template = self
-            .chat_template
-            .as_ref()
-            .map(|source| format!("{} bytes; --json prints it", number(source.len())));
+        let template = (self.chat_template.as_ref()).map(|source| match self.chat_format {
+            Some(format) => format!("none, so {format} is used, as the turn markers show"),
+            None => format!("{} bytes; --json prints it", number(source.len())),
+        });
         let rows = [
             ("path", Some(self.path.clone())),
             ("architecture", Some(self.architecture.to_owned())),

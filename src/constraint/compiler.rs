@@ -78,7 +78,8 @@ impl Compiler {
 
     /// A matcher that allows a free thought, closes it, and then hands over to `answer`.
     pub fn think(&self, thinking: Thinking, answer: Option<Box<dyn Matcher>>) -> Box<dyn Matcher> {
-        let tags = (self.tags).get_or_init(|| Arc::new(Tags::new(self.vocabulary.clone())));
+        let tags =
+            (self.tags).get_or_init(|| Arc::new(Tags::new(self.vocabulary.clone(), thinking.tags)));
         Box::new(Thinker::new(tags.clone(), thinking, answer))
     }
 }

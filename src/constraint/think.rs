@@ -6,28 +6,32 @@ use super::Matcher;
 use super::vocabulary::Vocabulary;
 use crate::backend::Allowed;
 use crate::error::Result;
-
-const OPEN: &str = "<think>";
-const CLOSE: &str = "</think>";
+use crate::text::ThinkTags;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Thinking {
-    /// Whether the prompt already ends inside `<think>`.
+    /// Whether the prompt already ends inside the opening tag.
     pub opened: bool,
+    /// The same for every job of a model.
+    pub tags: ThinkTags,
     /// The most tokens that the thought may take.
     pub budget: usize,
 }
 
 /// The thought in the text of the tokens before `Matcher::answer_start`, without its tags.
 pub fn reasoning(thought: &str) -> &str {
-    let thought = thought.strip_prefix(OPEN).unwrap_or(thought);
-    let closed = thought.split_once(CLOSE);
+    let mut all = ThinkTags::ALL.into_iter();
+    // A thought may speak of another model's tags, but ends with its own.
+    let closing = all.clone().max_by_key(|tags| thought.rfind(tags.close));
+    let thought = (all.find_map(|tags| thought.strip_prefix(tags.open))).unwrap_or(thought);
+    let closed = closing.and_then(|tags| thought.split_once(tags.close));
     closed.map_or(thought, |(inside, _)| inside).trim()
 }
 
 /// The tokens around and inside a thought.
 pub struct Tags {
     vocabulary: Arc<Vocabulary>,
+    close: &'static str,
     opening: Vec<u32>,
     /// What ends a thought that has spent its budget.
     closing: Vec<u32>,
@@ -37,7 +41,7 @@ pub struct Tags {
 }
 
 impl Tags {
-    pub fn new(vocabulary: Arc<Vocabulary>) -> Self {
+    pub fn new(vocabulary: Arc<Vocabulary>, tags: ThinkTags) -> Self {
         let tokenizer = &vocabulary.tokenizer;
         let text = |text: &str| vocabulary.split(text.as_bytes(), |_| false);
         let tag = |tag| {
@@ -48,12 +52,13 @@ impl Tags {
         let mut inside = toktrie::SimpleVob::alloc(vocabulary.size() as usize);
         let texts = (0..vocabulary.size()).filter(|&token| !vocabulary.text(token).is_empty());
         texts
-            .chain(tag(CLOSE))
+            .chain(tag(tags.close))
             .for_each(|token| inside.allow_token(token));
         Self {
-            opening: [tag(OPEN), text("\n")].concat(),
-            closing: [text("\n"), tag(CLOSE)].concat(),
-            gap: text("\n\n"),
+            close: tags.close,
+            opening: [tag(tags.open), text(tags.padding)].concat(),
+            closing: [text(tags.padding), tag(tags.close)].concat(),
+            gap: text(&tags.padding.repeat(2)),
             inside: vocabulary.allowed(inside, false),
             vocabulary,
         }
@@ -103,11 +108,12 @@ impl Thinker {
     }
 
     fn has_closed(&self) -> bool {
-        let recent = &self.tokens[self.tokens.len().saturating_sub(CLOSE.len())..];
+        let close = self.tags.close;
+        let recent = &self.tokens[self.tokens.len().saturating_sub(close.len())..];
         let bytes = |&token| self.tags.vocabulary.tokenizer.token_bytes(token);
         let text: Vec<u8> = recent.iter().flat_map(bytes).copied().collect();
-        text.windows(CLOSE.len())
-            .any(|window| window == CLOSE.as_bytes())
+        text.windows(close.len())
+            .any(|window| window == close.as_bytes())
     }
 }
 

@@ -17,6 +17,8 @@ pub type JobId = u64;
 pub struct Job {
     pub id: JobId,
     pub prompt: Vec<u32>,
+    /// Whether the prompt ends inside the answer's text, so that a first space is part of it.
+    pub continues: bool,
     /// The caller keeps the prompt and these within the model's context.
     pub max_tokens: usize,
     pub sampling: Sampling,
@@ -37,6 +39,7 @@ impl Job {
         Self {
             id,
             prompt,
+            continues: false,
             max_tokens,
             sampling: Sampling::GREEDY,
             repeat_last_n: 0,

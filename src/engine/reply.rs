@@ -22,13 +22,21 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(job: JobId, stream: bool, stops: &[String], output: &Output) -> Self {
+    pub fn new(
+        job: JobId,
+        stream: bool,
+        stops: &[String],
+        continues: bool,
+        output: &Output,
+    ) -> Self {
         Self {
             job,
             stream,
             decoder: StreamDecoder::default(),
             stops: StopStrings::new(stops),
-            drops_space: output.constraint().is_none() && output.tokenizer.adds_space_prefix(),
+            drops_space: !continues
+                && output.constraint().is_none()
+                && output.tokenizer.adds_space_prefix(),
             tokens: 0,
             thought: String::new(),
             answer: String::new(),

@@ -40,7 +40,7 @@ impl Writer {
     pub fn new(job: Job, tokenizer: Arc<Tokenizer>, masks_now: bool) -> Self {
         let output = Output::new(tokenizer, job.prompt, job.rules, job.max_tokens);
         let mut writer = Self {
-            reply: Reply::new(job.id, job.stream, &job.stop, &output),
+            reply: Reply::new(job.id, job.stream, &job.stop, job.continues, &output),
             output,
             sampling: job.sampling,
             repeat_last_n: job.repeat_last_n,

@@ -21,14 +21,28 @@ pub struct Marker {
     pub single_word: bool,
 }
 
-impl Marker {
-    /// Publishers often leave turn markers unflagged; a user's text must not produce them either.
-    pub fn looks_like_control(&self) -> bool {
-        let between =
-            |open, close| self.spelling.starts_with(open) && self.spelling.ends_with(close);
-        between("<|", "|>") || between("<｜", "｜>") || between("<", "_of_turn>")
-    }
+/// Mistral's turn markers, which no pattern tells from other words in brackets.
+const BRACKETED: [&str; 7] = [
+    "[INST]",
+    "[/INST]",
+    "[SYSTEM_PROMPT]",
+    "[/SYSTEM_PROMPT]",
+    "[TOOL_CALLS]",
+    "[TOOL_RESULTS]",
+    "[/TOOL_RESULTS]",
+];
 
+/// Publishers often leave turn markers unflagged; a user's text must not produce them either.
+pub fn looks_like_control(spelling: &str) -> bool {
+    let between = |open, close| spelling.starts_with(open) && spelling.ends_with(close);
+    between("<|", "|>")
+        || between("<｜", "｜>")
+        || between("[|", "|]")
+        || between("<", "_of_turn>")
+        || BRACKETED.contains(&spelling)
+}
+
+impl Marker {
     /// Whether the token stands for its spelling and nothing more.
     pub fn is_literal(&self) -> bool {
         !self.eats_space_before && !self.eats_space_after

@@ -8,14 +8,13 @@ mod laya;
 mod library;
 mod load;
 mod markers;
-mod shield;
 mod stop;
 mod stream;
 mod tokenizer;
 mod vocabulary;
 mod words;
 
-pub use chat::{ChatTemplate, Message, Prompt, Role};
+pub use chat::{ChatTemplate, Function, Message, Prompt, Role, ThinkTags, ToolCall};
 pub use jinja::{guard_namespaces, render_guarded};
 pub use laya::{LayaFormat, Question};
 pub use stop::{Scanned, StopStrings};

@@ -10,7 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::source::ModelFiles;
 
 /// Control tokens that end an output whether or not the model's files say so.
-const END_SPELLINGS: [&str; 9] = [
+const END_SPELLINGS: [&str; 13] = [
     "<|eot_id|>",
     "<|eom_id|>",
     "<|end_of_text|>",
@@ -18,6 +18,10 @@ const END_SPELLINGS: [&str; 9] = [
     "<|endoftext|>",
     "<|end|>",
     "<end_of_turn>",
+    "<|end_of_turn|>",
+    "<|END_OF_TURN_TOKEN|>",
+    "<｜end▁of▁sentence｜>",
+    "[|endofturn|]",
     "<eos>",
     "</s>",
 ];
@@ -32,6 +36,8 @@ pub struct Tokenizer {
     pub(super) declared_bos: Option<u32>,
     adds_bos: bool,
     end_tokens: Vec<u32>,
+    /// Those that the model's files name.
+    declared_ends: Vec<u32>,
 }
 
 impl Tokenizer {
@@ -60,6 +66,7 @@ impl Tokenizer {
             declared_bos: None,
             adds_bos: declared.adds_bos.unwrap_or(adds_bos),
             end_tokens: Vec::new(),
+            declared_ends: Vec::new(),
         };
         let named = |spelling: &Option<String>| tokenizer.token_id(spelling.as_ref()?);
         let exists = |token: &u32| (*token as usize) < tokenizer.vocabulary_size();
@@ -70,13 +77,14 @@ impl Tokenizer {
         let known_ends = END_SPELLINGS
             .iter()
             .filter_map(|spelling| tokenizer.control.id(spelling));
-        let ends: Vec<u32> = named(&declared.eos_spelling)
+        let declared_ends: Vec<u32> = named(&declared.eos_spelling)
             .into_iter()
             .chain(declared.ends)
-            .chain(known_ends)
             .filter(exists)
             .collect();
+        let ends = Vec::from_iter(declared_ends.iter().copied().chain(known_ends));
         tokenizer.declared_bos = bos;
+        tokenizer.declared_ends = declared_ends;
         for token in ends {
             if !tokenizer.end_tokens.contains(&token) {
                 tokenizer.end_tokens.push(token);
@@ -257,6 +265,10 @@ impl Tokenizer {
     /// Every token that ends an output, the model's own EOS first.
     pub fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
+    }
+
+    pub(super) fn declares_end(&self, token: u32) -> bool {
+        self.declared_ends.contains(&token)
     }
 
     /// The token that starts a sequence, if the model wants one.

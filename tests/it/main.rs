@@ -3,6 +3,7 @@ mod candle;
 mod chat;
 mod check;
 mod command;
+mod conversations;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod downloads;

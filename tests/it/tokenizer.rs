@@ -228,10 +228,9 @@ fn a_damaged_tokenizer_file_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn published_vocabularies_give_their_expected_ids() {
-    let Some(folder) = shared("tokenizers") else {
-        return;
-    };
+    let folder = shared("tokenizers");
     for name in ["gpt-2", "llama-spm", "phi-3", "starcoder"] {
         let path = |ending| folder.join(format!("ggml-vocab-{name}.gguf{ending}"));
         let tokenizer = Tokenizer::load(&files(&path(""))).unwrap();

@@ -21,16 +21,11 @@ pub fn random_text(random: &mut StdRng) -> String {
         .collect()
 }
 
-/// A folder of `../shared`, or a word on stderr.
-pub fn shared(name: &str) -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../shared")
-        .join(name);
-    if !folder.is_dir() {
-        eprintln!("skipped: ../shared/{name} is absent");
-        return None;
-    }
-    Some(folder)
+/// A folder of `../shared`. Cargo runs tests in the repository's root.
+pub fn shared(name: &str) -> PathBuf {
+    let folder = Path::new("../shared").join(name);
+    assert!(folder.is_dir(), "../shared/{name} is absent");
+    folder
 }
 
 pub fn files(path: &Path) -> ModelFiles {

@@ -148,6 +148,14 @@ impl Preparer {
         if !messages.iter().any(spoken) {
             return Err(ErrorKind::InvalidInput.because("the prompt is empty"));
         }
+        if let (None, Some(field)) = (
+            &self.template,
+            messages.iter().find_map(Message::extra_field),
+        ) {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "a turn's `{field}` needs a chat template, and this run has none; leave it out"
+            )));
+        }
         if compiled.is_none() {
             self.path.admit(&Needs::default())?;
         }
@@ -164,6 +172,7 @@ impl Preparer {
         let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
         let thinking = self.prompting.thinking.then(|| Thinking {
             opened: prompt.thinking_open,
+            tags: prompt.think_tags,
             budget: self.prompting.thinking_budget.unwrap_or(max_tokens / 2),
         });
         let rules = match compiled.map(|compiled| compiled.constraint.clone()) {
@@ -172,6 +181,7 @@ impl Preparer {
         };
         Ok(Prepared {
             job: Job {
+                continues: prompt.continues,
                 sampling: task.sampling,
                 repeat_last_n: self.prompting.repeat_last_n,
                 rules,
@@ -267,17 +277,19 @@ impl Preparer {
         Ok(Prompt {
             tokens: self.tokenizer.with_bos(tokens),
             text,
-            thinking_open: false,
+            ..Prompt::default()
         })
     }
 }
 
 /// A conversation's own system turn stands in place of `system`. `shown` follows either.
 fn add_system_turn(messages: &mut Vec<Message>, system: Option<&str>, shown: Option<&str>) {
-    let own = (messages[0].role == Role::System).then(|| messages.remove(0).content);
-    let parts = own.as_deref().or(system).into_iter().chain(shown);
-    let parts: Vec<_> = parts.collect();
+    let own = (messages[0].role == Role::System).then(|| messages.remove(0));
+    let text = own.as_ref().map(|turn| turn.content.as_str()).or(system);
+    let parts: Vec<_> = text.into_iter().chain(shown).collect();
     if !parts.is_empty() {
-        messages.insert(0, Message::new(Role::System, parts.join("\n\n")));
+        let mut turn = Message::new(Role::System, parts.join("\n\n"));
+        turn.name = own.and_then(|own| own.name);
+        messages.insert(0, turn);
     }
 }

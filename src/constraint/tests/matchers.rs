@@ -210,7 +210,14 @@ fn a_thought_ends_at_its_tag_or_its_budget() {
         (true, 3, "so long", "so \n</think>\n\nfalse", "so"),
         (true, 0, "", "\n</think>\n\nfalse", ""),
     ] {
-        let mut matcher = compiler.think(Thinking { opened, budget }, Some(constraint.start()));
+        let mut matcher = compiler.think(
+            Thinking {
+                opened,
+                tags: Default::default(),
+                budget,
+            },
+            Some(constraint.start()),
+        );
         assert_eq!(stubborn(&mut *matcher, wish).unwrap(), expected);
         let start = matcher.answer_start().unwrap();
         assert_eq!(reasoning(&expected[..start]), thought);

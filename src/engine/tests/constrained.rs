@@ -112,6 +112,7 @@ fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
 fn a_thought_comes_before_a_written_or_a_scored_answer() {
     let thinking = Some(Thinking {
         opened: true,
+        tags: Default::default(),
         budget: 4,
     });
     for spec in [Spec::Regex("yes|no".into()), choice(["yes", "no"])] {

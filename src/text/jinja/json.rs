@@ -5,7 +5,7 @@ use std::fmt::Write;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{State, Value};
 
-use super::{JinjaResult, MAX_DEPTH, fault, pay};
+use super::{JinjaResult, MAX_DEPTH, STAND_INS, fault, pay};
 
 /// Python's `json.dumps`, with the defaults that transformers gives it.
 pub fn to_json(state: &mut State, value: Value, options: Kwargs) -> JinjaResult<String> {
@@ -28,14 +28,18 @@ pub fn to_json(state: &mut State, value: Value, options: Kwargs) -> JinjaResult<
     if !ascii_only {
         return Ok(json);
     }
-    json.encode_utf16()
-        .try_fold(String::new(), |mut ascii, unit| {
-            match u8::try_from(unit) {
-                Ok(byte) if byte.is_ascii() => ascii.push(byte.into()),
-                _ => write!(ascii, "\\u{unit:04x}")?,
-            }
-            Ok(ascii)
-        })
+    let mut ascii = String::new();
+    for character in json.chars() {
+        // A stand-in must be found again in what the template writes.
+        if character.is_ascii() || STAND_INS.contains(&character) {
+            ascii.push(character);
+            continue;
+        }
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            write!(ascii, "\\u{unit:04x}")?;
+        }
+    }
+    Ok(ascii)
 }
 
 struct JsonLayout<'a> {

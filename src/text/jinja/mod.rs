@@ -1,5 +1,6 @@
 //! Jinja as transformers sets it up for chat templates, with a bound on time and memory.
 
+mod compat;
 mod json;
 mod namespace;
 
@@ -15,6 +16,9 @@ use minijinja::{AutoEscape, Environment, State, Value};
 pub use namespace::{guard_namespaces, render_guarded};
 
 use crate::error::{ErrorKind, Result};
+
+/// The private-use planes, whose characters stand in for others while a template runs.
+pub const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
 
 const NAME: &str = "chat template";
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -121,6 +125,7 @@ fn environment(source: &str) -> JinjaResult<Environment<'static>> {
         minijinja::escape_formatter(output, state, value)
     });
     guard_namespaces(&mut environment);
+    compat::follow_jinja2(&mut environment);
     environment.add_filter("tojson", json::to_json);
     environment.add_function("raise_exception", |message: String| {
         JinjaResult::<()>::Err(fault(message))
@@ -152,6 +157,9 @@ fn python_method(
     method: &str,
     arguments: &[Value],
 ) -> JinjaResult<Value> {
+    if let Some(entry) = compat::get_or_undefined(value, method, arguments) {
+        return Ok(entry);
+    }
     if let ("format", Some(pattern)) = (method, value.as_str()) {
         let widths = pattern
             .split(|character: char| !character.is_ascii_digit())

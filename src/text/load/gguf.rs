@@ -4,7 +4,7 @@ use super::{Declared, Parts, invalid};
 use crate::error::{ErrorKind, Result};
 use crate::text::bpe::{Bpe, Ranks};
 use crate::text::encoder::{Encoder, Method, SpacePrefix};
-use crate::text::markers::Marker;
+use crate::text::markers::{Marker, looks_like_control};
 use crate::text::vocabulary::{Kind, Spelling, Vocabulary};
 use crate::text::words::{DIGIT_RUNS, EACH_DIGIT, GPT2, Splitter};
 use crate::weights::gguf::Metadata;
@@ -171,7 +171,7 @@ fn vocabulary(
         .enumerate()
         .map(|(id, (spelled, token_type))| {
             let id = id as u32;
-            let mut kind = match token_type {
+            let kind = match token_type {
                 _ if spelled.starts_with(b"<")
                     && spelled.ends_with(b">")
                     && declared.names(id, spelled) =>
@@ -179,7 +179,9 @@ fn vocabulary(
                     Kind::Control
                 }
                 2 | 3 => Kind::Control,
+                4 if str::from_utf8(spelled).is_ok_and(looks_like_control) => Kind::Control,
                 4 => Kind::Added,
+                _ if is_mistyped_marker(spelled) => Kind::Control,
                 5 => Kind::Unused,
                 6 => Kind::Byte,
                 _ => Kind::Text,
@@ -189,21 +191,24 @@ fn vocabulary(
             {
                 let eats_space_after =
                     eats_space && !matches!(text, "<unk>" | "<s>" | "<|endoftext|>");
-                let mut marker = Marker {
+                markers.push(Marker {
                     id,
                     spelling: text.into(),
+                    control: kind == Kind::Control,
                     eats_space_after,
                     ..Marker::default()
-                };
-                if marker.looks_like_control() {
-                    kind = Kind::Control;
-                }
-                marker.control = kind == Kind::Control;
-                markers.push(marker);
+                });
             }
             (spelled, kind)
         });
     Ok((Vocabulary::new(spelling, entries), markers))
+}
+
+/// Some converters type turn markers as ordinary tokens. Operators such as `<|>` are such tokens.
+fn is_mistyped_marker(spelled: &[u8]) -> bool {
+    matches!(spelled, [b'<' | b'[', ..])
+        && str::from_utf8(spelled).is_ok_and(looks_like_control)
+        && spelled.iter().any(u8::is_ascii_alphabetic)
 }
 
 /// No key says that Phi-3's markers eat the white space after them.

@@ -15,7 +15,7 @@ use crate::source::check_size;
 use crate::text::bpe::{Bpe, Ranks};
 use crate::text::encoder::{Encoder, Method};
 use crate::text::library::Library;
-use crate::text::markers::Marker;
+use crate::text::markers::{Marker, looks_like_control};
 use crate::text::vocabulary::{Kind, Spelling, Strings, Vocabulary};
 use crate::weights::{Bytes, in_file};
 
@@ -75,7 +75,7 @@ fn parse(text: &str, declared: &Declared) -> Result<Parts> {
     for marker in &mut markers {
         let is_declared = marker.spelling.starts_with('<')
             && declared.names(marker.id, marker.spelling.as_bytes());
-        marker.control |= marker.looks_like_control() || is_declared;
+        marker.control |= looks_like_control(&marker.spelling) || is_declared;
     }
     let pipeline = Pipeline::new(&normalizer, &pre_tokenizer);
     let spelling = pipeline.spelling.unwrap_or(Spelling::Pieces);

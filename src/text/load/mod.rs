@@ -79,6 +79,15 @@ pub fn chat_template(files: &ModelFiles) -> Result<Option<String>> {
     Ok(template.map(Into::into))
 }
 
+/// What a GGUF file calls its model. A folder's files hold no name.
+pub fn model_name(files: &ModelFiles) -> Result<String> {
+    let Some(metadata) = metadata(files)? else {
+        return Ok(String::new());
+    };
+    let part = |key| metadata.string(key).map(Option::unwrap_or_default);
+    Ok([part("general.name")?, part("general.finetune")?].join(" "))
+}
+
 fn metadata(files: &ModelFiles) -> Result<Option<Metadata>> {
     match &files.weights {
         WeightFiles::Gguf(paths) => Metadata::open(&paths[0]).map(Some),

@@ -108,11 +108,8 @@ fn invalid(message: impl ToString) -> Error {
 fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
     let expected = "a list of {\"role\": ROLE, \"content\": TEXT}";
     let read = |(turn, number): (Value, usize)| {
-        Message::deserialize(turn).map_err(|fault| {
-            invalid(format!(
-                "`messages` must be {expected}; turn {number}: {fault}"
-            ))
-        })
+        Message::try_from(turn)
+            .map_err(|fault| invalid(format!("`messages`, turn {number}: {fault}")))
     };
     let turns: Option<Vec<Value>> = take(fields, "messages", expected)?;
     let messages = turns.map(|turns| turns.into_iter().zip(1..).map(read).collect());
