@@ -13,19 +13,15 @@ use crate::weights::{FloatType, Format, random};
 const TOLERANCE: f32 = 4e-3;
 const F16: Format = Format::Float(FloatType::F16);
 
-/// Without the variable, tests use a GPU or are skipped. With it, the adapter must be there.
-fn open(binding_bytes: u64) -> Option<Arc<Device>> {
+/// Without the variable, tests use a GPU.
+fn open(binding_bytes: u64) -> Arc<Device> {
     let name = std::env::var("TENON_TEST_WGPU").ok();
-    let opened = Device::open_limited(name.as_deref(), binding_bytes);
-    assert!(name.is_none() || opened.is_ok(), "{:?}", opened.err());
-    opened
-        .inspect_err(|error| eprintln!("skipped: {error}"))
-        .ok()
+    Device::open_limited(name.as_deref(), binding_bytes).unwrap()
 }
 
 /// One for all tests that do not break it, so that each kernel is compiled once.
-fn device() -> Option<Arc<Device>> {
-    static DEVICE: LazyLock<Option<Arc<Device>>> = LazyLock::new(|| open(u64::MAX));
+fn device() -> Arc<Device> {
+    static DEVICE: LazyLock<Arc<Device>> = LazyLock::new(|| open(u64::MAX));
     DEVICE.clone()
 }
 
@@ -54,7 +50,7 @@ fn assert_prompts_match(device: &Arc<Device>, case: Case) {
 }
 
 fn assert_batches_match(cases: fn() -> Vec<Case>) {
-    let Some(device) = device() else { return };
+    let device = device();
     for case in cases() {
         let mut wgpu = Wgpu::on(device.clone(), &case.program).unwrap();
         let (errors, repeats) = Expected::of(&case).compare(&mut wgpu);
@@ -64,16 +60,18 @@ fn assert_batches_match(cases: fn() -> Vec<Case>) {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn products_match_the_cpu_in_every_format() {
-    let Some(device) = device() else { return };
+    let device = device();
     for case in cases::formats().into_iter().chain(cases::products()) {
         assert_prompts_match(&device, case);
     }
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn act_order_weights_stay_packed_and_match_the_cpu() {
-    let Some(device) = device() else { return };
+    let device = device();
     for case in cases::act_order() {
         let (model, _) = model::load(&device, &case.program).unwrap();
         let products = model.operations.iter().flat_map(|(_, op, _)| match op {
@@ -92,26 +90,28 @@ fn act_order_weights_stay_packed_and_match_the_cpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn attention_matches_the_cpu() {
     assert_batches_match(cases::attention);
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn delta_nets_match_the_cpu() {
     assert_batches_match(cases::delta_nets);
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn experts_match_the_cpu() {
     assert_batches_match(cases::experts);
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn matrices_larger_than_a_binding_are_split() {
     const BINDING_BYTES: usize = 300_000;
-    let Some(device) = open(BINDING_BYTES as u64) else {
-        return;
-    };
+    let device = open(BINDING_BYTES as u64);
     let mut dense = cases::formats().swap_remove(1);
     let head = random::weight(F16, [1500, 256], 9);
     (dense.program.head, dense.twin.head) = (head.clone(), head);
@@ -129,14 +129,15 @@ fn matrices_larger_than_a_binding_are_split() {
     program.embedding = random::weight(F16, [1500, 256], 8);
     let mut step = step_of(&mut Wgpu::on(device.clone(), &program).unwrap(), 4);
     step.spans[0].tokens = vec![511, 512, 1024, 1499];
-    let [split, whole] = [device, self::device().unwrap()]
+    let [split, whole] = [device, self::device()]
         .map(|device| trials::logits(&mut Wgpu::on(device, &program).unwrap(), &step));
     assert!(split == whole);
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn draws_match_the_host_sampler() {
-    let Some(device) = device() else { return };
+    let device = device();
     let mut program = cases::products().swap_remove(0).program;
     for vocabulary in [333, 9001] {
         program.head = random::weight(F16, [vocabulary, program.widths[0]], 9);
@@ -147,8 +148,9 @@ fn draws_match_the_host_sampler() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn timing_names_every_operation_and_changes_no_logit() {
-    let Some(device) = device() else { return };
+    let device = device();
     let mut wgpu = Wgpu::on(device, &cases::products().swap_remove(0).program).unwrap();
     let step = step_of(&mut wgpu, 1);
     let untimed = trials::logits(&mut wgpu, &step);
@@ -161,18 +163,20 @@ fn timing_names_every_operation_and_changes_no_logit() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn logits_that_are_not_numbers_and_unknown_tokens_are_errors() {
-    let Some(device) = device() else { return };
+    let device = device();
     trials::assert_faults_are_errors(|program| Wgpu::on(device, &program).unwrap());
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn a_lost_device_and_an_invalid_call_are_errors() {
     let program = cases::products().swap_remove(0).program;
     let lose: fn(&Device) = |device| device.raw.destroy();
     let misuse: fn(&Device) = |device| device.write(&device.allocate(16).unwrap(), 16, &[0u32]);
     for (fault, words) in [(lose, "lost"), (misuse, "Validation")] {
-        let Some(device) = open(u64::MAX) else { return };
+        let device = open(u64::MAX);
         let mut wgpu = Wgpu::on(device.clone(), &program).unwrap();
         let step = step_of(&mut wgpu, 1);
         wgpu.forward(&step).unwrap();
@@ -188,10 +192,11 @@ fn a_lost_device_and_an_invalid_call_are_errors() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn what_does_not_fit_is_an_error() {
-    let Some(device) = open(1 << 20) else { return };
+    let device = open(1 << 20);
     let too_wide = cases::products().swap_remove(3).program;
-    let error = Wgpu::on(open(1 << 16).unwrap(), &too_wide).err().unwrap();
+    let error = Wgpu::on(open(1 << 16), &too_wide).err().unwrap();
     assert!(
         error.kind == ErrorKind::BackendUnavailable && error.message.contains("at most 65536"),
         "{error}"
@@ -204,8 +209,9 @@ fn what_does_not_fit_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter"]
 fn probing_for_free_memory_leaves_the_device_usable() {
-    let Some(device) = open(u64::MAX) else { return };
+    let device = open(u64::MAX);
     let free = device.free_bytes();
     eprintln!("{} MiB are free", free >> 20);
     assert!(free > 0);

@@ -16,23 +16,20 @@ struct Case {
     invalid: Vec<String>,
 }
 
-fn cases(name: &str) -> Option<Vec<Case>> {
+fn cases(name: &str) -> Vec<Case> {
     let path = format!("../shared/schemas/{name}.jsonl.gz");
     let path = Path::new(&path);
-    if !path.exists() {
-        eprintln!("skipped: {} is absent", path.display());
-        return None;
-    }
+    assert!(path.exists(), "{} is absent", path.display());
     let lines = Command::new("gzip").arg("-dc").arg(path).output().unwrap();
     let cases = serde_json::Deserializer::from_slice(&lines.stdout).into_iter();
-    Some(cases.map(Result::unwrap).collect())
+    cases.map(Result::unwrap).collect()
 }
 
 #[test]
-#[ignore = "slow without optimization"]
+#[ignore = "needs ../shared, and is slow without optimization"]
 fn most_schemas_pass_and_nothing_invalid_is_accepted() {
     for (name, percent) in [("real", 95), ("spec", 75)] {
-        let Some(cases) = cases(name) else { return };
+        let cases = cases(name);
         let passes = |case: &&Case| {
             Checker::new(&schema(case.json_schema.clone())).is_ok_and(|checker| {
                 let wrong = case.invalid.iter().find(|text| allows(&checker, text));
@@ -54,11 +51,11 @@ fn llguidance_alone_compiles(schema: &Value) -> bool {
 
 /// With `TENON_GENERATED` set, the results are written to that file for another validator.
 #[test]
-#[ignore = "slow without optimization"]
+#[ignore = "needs ../shared, and is slow without optimization"]
 fn schemas_that_compile_can_be_generated_for() {
     let mut file = std::env::var_os("TENON_GENERATED").map(|p| std::fs::File::create(p).unwrap());
     for name in ["real", "spec"] {
-        let Some(cases) = cases(name) else { return };
+        let cases = cases(name);
         let compiler = compiler();
         let (mut all, mut hard) = (Vec::new(), Vec::new());
         for (seed, case) in cases.iter().enumerate() {
