@@ -3,8 +3,10 @@ mod candle;
 mod chat;
 mod check;
 mod command;
+mod conversations;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod downloads;
 mod fixtures;
 mod fuzz;
 mod inspect;

@@ -36,8 +36,14 @@ pub fn spellings(input: &str, in_list: bool) -> Table {
             .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
             .map(|(whole, _)| whole);
         // A model that writes out a vast number loses count of the zeros, and runs into the limit.
-        let in_full = written.contains(['e', 'E']).then(|| respellings(&ungrouped));
-        let in_full = in_full.iter().flatten().next().filter(|it| !it.contains('.'));
+        let in_full = written
+            .contains(['e', 'E'])
+            .then(|| respellings(&ungrouped));
+        let in_full = in_full
+            .iter()
+            .flatten()
+            .next()
+            .filter(|it| !it.contains('.'));
         let beginning = in_full.and_then(|digits| digits.get(..=MAX_DIGITS as usize));
         spellings.extend(beginning.map(|digits| Spelling::new(digits, &*ungrouped)));
         for meant in is_odd.then_some(&*ungrouped).into_iter().chain(whole) {
