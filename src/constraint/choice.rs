@@ -1,49 +1,92 @@
 //! How the options of a choice are put to the model, and the ways in which it may write each.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Constraint;
+use super::json::stems;
 
-/// What an answer begins with. A model that may begin a sentence does, and then what is left of its
-/// probability says nothing of the options.
-pub fn label_opening() -> String {
-    std::env::var("X_OPEN").unwrap_or(r#"{"label": ""#.into())
+/// What the answer is made to begin with. A model that is free to begin a sentence does, and what
+/// is left of its probability then says nothing of the options.
+const OPENING: &str = "The best label for this text is \"";
+const CLOSERS: [&str; 7] = ["\"", "\".", "\",", ".\"", ",\"", "\".\n", "\"}"];
+
+/// In a list this long, of labels that are phrases, a small model overlooks the one that has the
+/// text's own words.
+const LONG_LIST: usize = 16;
+/// An option gains by this power of how rare among the options each shared word is, and at most by
+/// the square of their number.
+const SHARED_WORD_POWER: f64 = 0.5;
+
+/// The options as the model is shown them: `card_arrival` as `card arrival`, unless two would then
+/// be alike.
+fn labels(options: &[String]) -> Vec<String> {
+    let spaced = |option: &String| option.replace('_', " ").trim().to_owned();
+    let labels = Vec::from_iter(options.iter().map(spaced));
+    let distinct = FxHashSet::from_iter(labels.iter().filter(|label| !label.is_empty()));
+    match distinct.len() == options.len() {
+        true => labels,
+        false => options.to_vec(),
+    }
 }
 
-/// An option as it is given, and with its first letter in the other case unless that is an option
-/// too. A labelled one follows the opening.
-pub fn spellings_of_option(options: &[String], index: usize, is_labelled: bool) -> Vec<String> {
-    let option = &options[index];
-    let (first, rest) = option.split_at(option.ceil_char_boundary(1));
-    let others = [first.to_lowercase() + rest, first.to_uppercase() + rest];
-    let others = others
-        .into_iter()
-        .filter(|other| !options.contains(other) && std::env::var_os("X_NOCASE").is_none());
-    let spell = |text: String| match is_labelled {
-        true => {
-            let quoted = Value::from(text).to_string();
-            label_opening() + &quoted[1..quoted.len() - 1]
-        }
-        false => text,
+/// The labels in an order of their own, so that the order of the options changes nothing.
+pub fn sorted_labels(options: &[String]) -> Vec<String> {
+    let mut labels = labels(options);
+    labels.sort_by_cached_key(|it| (it.parse::<i64>().ok(), it.to_lowercase(), it.clone()));
+    labels
+}
+
+/// The texts that stand for each option: as it is, and with its first letter in the other case
+/// unless that is an option too. Where they were `shown`, the labels follow the opening.
+pub fn option_spellings(options: &[String], shown: bool) -> Vec<(usize, String)> {
+    let (opening, labels) = match shown {
+        true => (OPENING, labels(options)),
+        false => ("", options.to_vec()),
     };
-    [option.clone()]
-        .into_iter()
-        .chain(others)
-        .map(spell)
-        .collect()
+    let taken = FxHashSet::from_iter(&labels);
+    let mut spellings = Vec::new();
+    for (index, label) in labels.iter().enumerate() {
+        let (first, rest) = label.split_at(label.ceil_char_boundary(1));
+        let mut others = [first.to_lowercase() + rest, first.to_uppercase() + rest].into_iter();
+        let other = others.find(|other| !taken.contains(other));
+        let texts = [label].into_iter().chain(&other);
+        spellings.extend(texts.map(|text| (index, format!("{opening}{text}"))));
+    }
+    spellings
+}
+
+/// The factor for each option's probability, by the words that it shares with `text`.
+pub fn option_weights(options: &[String], text: &str) -> Vec<f64> {
+    let words = Vec::from_iter(options.iter().map(|option| stems(option)));
+    let phrases = words.iter().filter(|words| words.len() > 1).count();
+    if options.len() < LONG_LIST || 2 * phrases < options.len() {
+        return vec![1.0; options.len()];
+    }
+    let mut holders = FxHashMap::<&String, f64>::default();
+    (words.iter().flatten()).for_each(|word| *holders.entry(word).or_default() += 1.0);
+    let given = stems(text);
+    let weight = |words: &BTreeSet<String>| {
+        let rarities = words
+            .intersection(&given)
+            .map(|word| options.len() as f64 / holders[word]);
+        rarities
+            .product::<f64>()
+            .powf(SHARED_WORD_POWER)
+            .min((options.len() as f64).powi(2))
+    };
+    words.iter().map(weight).collect()
 }
 
 impl Constraint {
     /// The tokens with which the model ends an option.
-    pub fn option_closers(&self, is_labelled: bool) -> Vec<u32> {
+    pub fn option_closers(&self, shown: bool) -> Vec<u32> {
         let tokenizer = &self.vocabulary.tokenizer;
-        if !is_labelled {
-            return tokenizer.end_tokens().to_vec();
-        }
-        let closers = ["\"", "\"}", "\",", "\"\n", "\"}\n", "\",\n"];
-        closers
-            .iter()
-            .filter_map(|text| tokenizer.token_id(text))
+        let quotes = CLOSERS.iter().filter(|_| shown);
+        let quotes = quotes.filter_map(|text| tokenizer.token_id(text));
+        quotes
+            .chain(tokenizer.end_tokens().iter().copied())
             .collect()
     }
 }

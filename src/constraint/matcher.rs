@@ -27,6 +27,9 @@ pub trait Matcher: Send {
         None
     }
 
+    /// Says, before the first token, that the task is to take values from the input.
+    fn expect_extraction(&mut self) {}
+
     /// Whether the next token must be drawn, even if only one is allowed, and shown to `review`.
     fn needs_review(&mut self) -> bool {
         false

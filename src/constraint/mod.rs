@@ -20,6 +20,7 @@ mod rules;
 mod schema;
 mod spec;
 mod store;
+mod task;
 #[cfg(test)]
 mod tests;
 mod think;
@@ -29,13 +30,14 @@ mod vocabulary;
 
 use std::sync::Arc;
 
-pub use choice::{label_opening, spellings_of_option};
+pub use choice::{option_spellings, option_weights};
 pub use compiler::Compiler;
 pub use matcher::{Matcher, Proposal, Revisions};
-pub use preamble::Preamble;
+pub use preamble::{ASK_FOR_RESULT, Preamble, RESULT_OPENING};
 pub use prepared::Position;
 pub use schema::Printer;
 pub use spec::Spec;
+pub use task::{TASK_OPENING, is_extraction};
 pub use think::{Thinking, reasoning};
 
 use crate::error::{RefusalKind, Result};
@@ -156,6 +158,11 @@ impl Constraint {
             Source::Grammar | Source::Regex(..) => true,
             Source::Choice(_) => false,
         }
+    }
+
+    /// Whether it matters to know if the task is to extract.
+    pub fn may_be_absent(&self) -> bool {
+        self.schema().is_some_and(|schema| schema.may_be_absent)
     }
 
     /// What turns a matcher's pieces into the printed text, if they are not that text already.

@@ -10,6 +10,10 @@ use super::{Matcher, Proposal, Revisions};
 use crate::backend::Allowed;
 use crate::error::Result;
 
+/// The user's turn that follows a preamble, and how the model's reply to it is begun.
+pub const ASK_FOR_RESULT: &str = "Give only the final result, with no other words.";
+pub const RESULT_OPENING: &str = "The final result is:\n";
+
 /// After this many tokens that suit the constraint, the model is surely writing the answer.
 const FREE_TOKENS: usize = 8;
 /// What a model puts after an answer. Were they forbidden, its second choice could be more digits.

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use super::Spec;
+use super::choice::sorted_labels;
 use super::schema::as_meant;
 
 /// References can make a sketch far longer than its schema.
@@ -64,8 +65,7 @@ const DETAILS: [Detail; 4] = [
 ];
 
 impl Spec {
-    /// The text that shows the schema or the choices to the model, fullest first. Use the first
-    /// that fits. Empty for a grammar or regex.
+    /// The text that shows the constraint to the model, fullest first. Use the first that fits.
     pub fn prompts(&self) -> Vec<String> {
         let mut prompts: Vec<_> = match self {
             Self::JsonSchema { schema, .. } => {
@@ -78,6 +78,7 @@ impl Spec {
                         inside,
                         left,
                         key: None,
+                        is_nullable: false,
                         options: Vec::new(),
                     };
                     let form = sketch.value(root, 0);
@@ -89,24 +90,17 @@ impl Spec {
             }
             Self::Choice(options) => {
                 let show = |detail: Detail| {
-                    let shown = shortened(options.iter().cloned(), detail.options).join("\n");
-                    std::env::var("X_CHOICE")
-                        .unwrap_or_default()
-                        .replace("{L}", &shown)
-                        .replace("{C}", &shown.replace("\n", ", "))
-                        .replace("{Q}", &format!("\"{}\"", shown.replace("\n", "\", \"")))
+                    let labels = sorted_labels(options)
+                        .into_iter()
+                        .map(|label| format!("\"{label}\""));
+                    let shown = shortened(labels, detail.options).join(", ");
+                    format!("Labels: [{shown}]\nAnswer with the label that fits best.")
                 };
                 DETAILS.map(show).into()
             }
-            Self::Regex(source) => vec![
-                std::env::var("X_REGEX")
-                    .unwrap_or(
-                        "Answer only with text that matches this regular expression: {}".into(),
-                    )
-                    .replace("{}", source),
-            ],
+            Self::Regex(source) => vec![format!("Your whole reply must match the regex {source}")],
             Self::Grammar(source) => vec![format!(
-                "Answer only with text that follows this grammar:\n{source}"
+                "This grammar describes your reply:\n{source}\n\nReply with a text that it allows."
             )],
         };
         prompts.dedup();
@@ -126,6 +120,14 @@ fn shortened(mut options: impl Iterator<Item = String>, most: usize) -> Vec<Stri
     shown
 }
 
+/// Makes `<a or b>` of `<a>` and `<b>`, and returns whether it could.
+fn join_placeholders(earlier: &mut String, later: &str) -> bool {
+    let inside = |text: &str| Some(text.strip_prefix('<')?.strip_suffix('>')?.to_owned());
+    let joined = inside(earlier).zip(inside(later));
+    let joined = joined.map(|(first, second)| *earlier = format!("<{first} or {second}>"));
+    joined.is_some()
+}
+
 struct Sketch<'a> {
     root: &'a Value,
     detail: Detail,
@@ -134,6 +136,8 @@ struct Sketch<'a> {
     left: usize,
     /// The outermost key whose own value is being sketched.
     key: Option<&'a str>,
+    /// Whether that value may also be null.
+    is_nullable: bool,
     /// A sentence for each such key that has options.
     options: Vec<String>,
 }
@@ -152,8 +156,12 @@ impl<'a> Sketch<'a> {
         parts.extend((list("allOf").into_iter().flatten()).map(|part| self.value(part, depth)));
         for options in ["anyOf", "oneOf"].into_iter().filter_map(list) {
             let most = self.detail.options;
+            self.is_nullable = options.iter().any(|option| option["type"] == "null");
             let options = options.iter().map(|option| self.value(option, depth));
-            parts.push(shortened(options.filter(|option| option != "any"), most).join(" or "));
+            let mut options = shortened(options.filter(|option| option != "any"), most);
+            options.dedup_by(|later, earlier| join_placeholders(earlier, later));
+            parts.push(options.join(" or "));
+            self.is_nullable = false;
         }
         parts.retain(|part| !part.is_empty() && part != "any");
         let mut text = if parts.is_empty() {
@@ -221,15 +229,15 @@ impl<'a> Sketch<'a> {
     }
 
     fn one_of(&mut self, values: &[Value]) -> String {
-        let options = shortened(values.iter().map(plain), self.detail.options);
+        let mut options = shortened(values.iter().map(plain), self.detail.options);
         let is_words = values
             .iter()
             .all(|value| value.is_string() || value.is_null());
-        let (Some(key), [others @ .., last]) = (self.key.take().filter(|_| is_words), &options[..])
-        else {
+        let Some(key) = self.key.take().filter(|_| is_words) else {
             return format!("<{}>", options.join(" or "));
         };
-        let others = others.join(", ");
+        options.extend((self.is_nullable && !values.contains(&Value::Null)).then(|| "null".into()));
+        let (last, others) = (options.pop().unwrap_or_default(), options.join(", "));
         self.options
             .push(format!("The {key} is {others} or {last}."));
         match values.contains(&Value::Null) {
@@ -252,14 +260,20 @@ impl<'a> Sketch<'a> {
         let is_outermost = (self.root.as_object()).is_some_and(|root| std::ptr::eq(root, fields));
         let mut members = Vec::new();
         for (key, schema) in entries("properties") {
-            let mark = if required.contains(key.as_str()) {
-                ""
-            } else {
-                "?"
-            };
             self.key = is_outermost.then_some(key);
-            let key = Value::from(key.as_str());
-            members.push(format!("{key}{mark}: {}", self.value(schema, depth)));
+            let (name, mut value) = (Value::from(key.as_str()), self.value(schema, depth));
+            if required.contains(key.as_str()) {
+                members.push(format!("{name}: {value}"));
+                continue;
+            }
+            // Having written the key, the model leaves it out by giving it `null`.
+            if let Some(end) = value
+                .find('>')
+                .filter(|&end| value.starts_with('<') && !value[..end].ends_with("null"))
+            {
+                value.insert_str(end, " or null");
+            }
+            members.push(format!("{name}?: {value}"));
         }
         self.key = None;
         for (pattern, schema) in entries("patternProperties") {
@@ -267,8 +281,8 @@ impl<'a> Sketch<'a> {
         }
         if let Some(schema) = fields.get("additionalProperties").filter(|s| s.is_object()) {
             let names = fields.get("propertyNames");
-            let key = names.map_or("string".to_owned(), |names| self.value(names, depth));
-            members.push(format!("{key}: {}, ...", self.value(schema, depth)));
+            let key = names.map_or("<key>".into(), |names| self.value(names, depth));
+            members.push(format!("\"{key}\": {}, ...", self.value(schema, depth)));
         }
         match members.is_empty() {
             true => "object".to_owned(),

@@ -163,6 +163,12 @@ impl Matcher for Thinker {
         self.answering().is_some_and(|answer| answer.is_complete())
     }
 
+    fn expect_extraction(&mut self) {
+        self.answer
+            .iter_mut()
+            .for_each(|answer| answer.expect_extraction());
+    }
+
     fn needs_review(&mut self) -> bool {
         self.answering().is_some_and(|answer| answer.needs_review())
     }

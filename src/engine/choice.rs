@@ -1,8 +1,8 @@
 //! The probability of each option of a choice.
 //!
-//! The options' tokens form a tree, which is searched likeliest branch first. A step feeds the
-//! tokens up to the next fork, after cutting back to where they part from the last ones. The search
-//! ends when the branches that are left hold too little to matter.
+//! The options' tokens form a tree. At each fork the model's probabilities are shared out among the
+//! ways on, so an option has the chance that sampling under the constraint would give it. The tree
+//! is searched likeliest branch first, a fork a step, until the branches left are too slight to matter.
 
 use std::ops::Range;
 
@@ -10,12 +10,13 @@ use super::cache::common_prefix;
 use super::output::Output;
 use super::{Choice, Event, Outcome, verdict};
 use crate::backend::cpu::log_sum_exp;
-use crate::constraint::spellings_of_option;
+use crate::constraint::option_spellings;
 use crate::error::{Error, Result};
 use crate::report::FinishReason;
 
-/// The most by which any option's probability is off.
-const MAX_ERROR: f64 = 0.01;
+/// A branch less likely than this is shared evenly among its options. An option has two spellings,
+/// so its probability is off by at most twice as much.
+const SLIGHT: f64 = 0.025;
 
 /// One way to write an option.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +25,12 @@ struct Path {
     option: usize,
 }
 
-/// The paths that share their first `depth` tokens, and the log-probability of those.
-#[derive(Clone)]
+/// Paths that begin alike.
 struct Branch {
     paths: Range<usize>,
-    depth: usize,
-    logprob: f64,
+    probability: f64,
+    /// The same with no constraint, as far as the forks on the way tell.
+    mass: f64,
 }
 
 pub struct Search {
@@ -41,24 +42,18 @@ pub struct Search {
     paths: Vec<Path>,
     /// The tokens with which the model ends an option.
     closers: Vec<u32>,
+    /// What each option's probability is multiplied by.
+    weights: Vec<f64>,
     max_tokens: usize,
-    /// The context, and then what the paths of `current` share.
+    /// The context, and then the tokens up to the fork of `current`.
     tokens: Vec<u32>,
     context: usize,
     /// `None` at the end.
     current: Option<Branch>,
     waiting: Vec<Branch>,
-    /// By option, as logarithms.
-    scores: Vec<f64>,
+    probabilities: Vec<f64>,
+    mass: f64,
     intact: usize,
-    dump: Vec<Vec<f64>>,
-}
-
-fn log_add(a: f64, b: f64) -> f64 {
-    match a.max(b) {
-        f64::NEG_INFINITY => a,
-        high => high + (a.min(b) - high).exp().ln_1p(),
-    }
 }
 
 /// The best option as streamed tokens, after `thought` others. The last carries all the text.
@@ -83,11 +78,10 @@ impl Search {
         let options = constraint.choices().expect("the job is a choice");
         let tokenizer = &output.tokenizer;
         let mut paths = Vec::new();
-        for option in 0..options.len() {
-            for text in spellings_of_option(options, option, output.is_labelled()) {
-                let tokens = tokenizer.encode(&text)?;
-                paths.push(Path { tokens, option });
-            }
+        let is_shown = output.option_weights().is_some();
+        for (option, text) in option_spellings(options, is_shown) {
+            let tokens = tokenizer.encode(&text)?;
+            paths.push(Path { tokens, option });
         }
         paths.sort();
         let mut search = Self {
@@ -97,33 +91,22 @@ impl Search {
                 .iter()
                 .map(|it| tokenizer.encode(it))
                 .collect::<Result<_>>()?,
-            closers: constraint.option_closers(output.is_labelled()),
+            closers: constraint.option_closers(is_shown),
+            weights: (output.option_weights()).map_or(vec![1.0; options.len()], <[f64]>::to_vec),
             max_tokens: output.max_tokens(),
             tokens: output.tokens().to_vec(),
             context: output.tokens().len(),
             current: None,
             waiting: Vec::new(),
-            scores: vec![f64::NEG_INFINITY; options.len()],
+            probabilities: vec![0.0; options.len()],
+            mass: 0.0,
             intact: usize::MAX,
-            dump: paths
-                .iter()
-                .map(|p| vec![0.0; p.tokens.len() + 1])
-                .collect(),
             paths,
-        };
-        // The opening of the object is put into the model's mouth, and so is not scored.
-        let paths = 0..search.paths.len();
-        let depth = match output.is_labelled() {
-            true => common_prefix(
-                search.shared(&paths),
-                &tokenizer.encode(&crate::constraint::label_opening())?,
-            ),
-            false => 0,
         };
         search.enter(Branch {
-            paths,
-            depth,
-            logprob: 0.0,
+            paths: 0..search.paths.len(),
+            probability: 1.0,
+            mass: 1.0,
         });
         Ok(search)
     }
@@ -140,10 +123,9 @@ impl Search {
         self.current.is_none()
     }
 
-    /// The positions whose logits are needed.
+    /// The position whose logits are needed.
     pub fn reads(&self) -> Range<usize> {
-        let depth = self.current.as_ref().map(|branch| branch.depth);
-        depth.map_or(0..0, |depth| self.context + depth - 1..self.tokens.len())
+        self.tokens.len() - usize::from(self.current.is_some())..self.tokens.len()
     }
 
     /// How many tokens have stood untouched since the last call.
@@ -151,73 +133,74 @@ impl Search {
         std::mem::replace(&mut self.intact, usize::MAX)
     }
 
-    /// The tokens that all of these paths begin with.
-    fn shared(&self, paths: &Range<usize>) -> &[u32] {
-        let (first, last) = (
-            &self.paths[paths.start].tokens,
-            &self.paths[paths.end - 1].tokens,
-        );
-        &first[..common_prefix(first, last)]
-    }
-
     fn enter(&mut self, branch: Branch) {
-        let shared = self.shared(&branch.paths).to_vec();
-        let kept = self.context + common_prefix(&self.tokens[self.context..], &shared);
+        let paths = &self.paths[branch.paths.clone()];
+        let (first, last) = (&paths[0].tokens, &paths[paths.len() - 1].tokens);
+        let shared = &first[..common_prefix(first, last)];
+        let kept = self.context + common_prefix(&self.tokens[self.context..], shared);
         self.intact = self.intact.min(kept);
-        self.tokens.splice(self.context.., shared);
+        self.tokens.splice(self.context.., shared.iter().copied());
         self.current = Some(branch);
     }
 
-    /// Takes the logits of the next read.
+    /// Takes the logits at the fork.
     pub fn absorb(&mut self, logits: &[f32]) {
-        let Some(Branch {
-            paths,
-            depth,
-            logprob,
-        }) = self.current.take()
-        else {
+        let Some(fork) = self.current.take() else {
             return;
         };
-        let total = log_sum_exp(logits);
-        let closings = Vec::from_iter(self.closers.iter().map(|&id| logits[id as usize]));
+        let depth = self.tokens.len() - self.context;
         let next = |path: &Path| path.tokens.get(depth).copied();
-        let mut start = paths.start;
-        for group in self.paths[paths].chunk_by(|a, b| next(a) == next(b)) {
-            let paths = start..start + group.len();
-            start = paths.end;
-            let logit = next(&group[0]).map(|token| f64::from(logits[token as usize]));
-            let logprob = logprob + logit.unwrap_or_else(|| log_sum_exp(&closings)) - total;
-            for index in paths.clone() {
-                self.dump[index][depth] = logprob;
-            }
-            match logit {
-                Some(_) => self.waiting.push(Branch {
-                    paths,
-                    depth: depth + 1,
-                    logprob,
-                }),
-                None => {
-                    for path in group {
-                        self.scores[path.option] = log_add(self.scores[path.option], logprob);
-                    }
-                }
+        let ways = self.paths[fork.paths.clone()].chunk_by(|a, b| next(a) == next(b));
+        let closings = Vec::from_iter(self.closers.iter().map(|&id| logits[id as usize]));
+        let logit = |way: &[Path]| match next(&way[0]) {
+            Some(token) => logits[token as usize],
+            None => log_sum_exp(&closings) as f32,
+        };
+        let ways = Vec::from_iter(ways.map(|way| (way.len(), logit(way))));
+        let among_ways = log_sum_exp(&Vec::from_iter(ways.iter().map(|&(_, logit)| logit)));
+        let (among_all, mut start) = (log_sum_exp(logits), fork.paths.start);
+        for (paths, logit) in ways {
+            let way = Branch {
+                paths: start..start + paths,
+                probability: fork.probability * (f64::from(logit) - among_ways).exp(),
+                mass: fork.mass * (f64::from(logit) - among_all).exp(),
+            };
+            start += paths;
+            let paths = &self.paths[way.paths.clone()];
+            let is_one_option = paths.iter().all(|path| path.option == paths[0].option);
+            match is_one_option || next(&paths[0]).is_none() {
+                true => self.settle(&way),
+                false => self.waiting.push(way),
             }
         }
-        if self.context + depth < self.tokens.len() {
-            self.current = self.waiting.pop();
-        } else if let Some(branch) = self.likeliest_branch() {
-            self.enter(branch);
+        match self.weightiest_branch() {
+            Some(way) => self.enter(way),
+            None => (std::mem::take(&mut self.waiting).iter()).for_each(|way| self.settle(way)),
         }
     }
 
-    /// `None` once no branch can change the best option, nor the probabilities by `MAX_ERROR`.
-    fn likeliest_branch(&mut self) -> Option<Branch> {
-        let logprobs = self.waiting.iter().map(|branch| branch.logprob);
-        let (index, _) = (logprobs.clone().enumerate()).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let left = logprobs.fold(f64::NEG_INFINITY, log_add);
-        let found = self.scores.iter().copied().fold(f64::NEG_INFINITY, log_add);
-        let error = std::env::var("X_ERR").map_or(MAX_ERROR, |it| it.parse().unwrap());
-        (left > found + error.ln()).then(|| self.waiting.remove(index))
+    /// `None` if all are slight, and none could hold the best option.
+    fn weightiest_branch(&mut self) -> Option<Branch> {
+        let bound = |way: &Branch, pick: fn(f64, f64) -> f64| {
+            let weights = self.paths[way.paths.clone()]
+                .iter()
+                .map(|it| self.weights[it.option]);
+            way.probability * weights.reduce(pick).unwrap_or(0.0)
+        };
+        let highest = self.waiting.iter().map(|way| bound(way, f64::max));
+        let (index, highest) = highest.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let lowest = self.waiting.iter().map(|way| bound(way, f64::min));
+        let total: f64 = lowest.chain(self.probabilities.iter().copied()).sum();
+        let best = self.probabilities.iter().copied().fold(0.0, f64::max);
+        (highest > best.min(SLIGHT * total)).then(|| self.waiting.remove(index))
+    }
+
+    fn settle(&mut self, branch: &Branch) {
+        for path in &self.paths[branch.paths.clone()] {
+            let share = branch.probability / branch.paths.len() as f64;
+            self.probabilities[path.option] += share * self.weights[path.option];
+        }
+        self.mass += branch.mass;
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -226,23 +209,14 @@ impl Search {
     }
 
     pub fn conclude(self) -> Outcome {
-        if std::env::var_os("X_DUMP").is_some() {
-            let rows = Vec::from_iter(
-                self.paths
-                    .iter()
-                    .zip(&self.dump)
-                    .map(|(p, d)| (p.option, &p.tokens, d)),
-            );
-            eprintln!("DUMP {}", serde_json::json!([self.outcome.job, rows]));
-        }
         let mut outcome = self.outcome;
         if outcome.error.is_some() {
             outcome.finish_reason = None;
             return outcome;
         }
-        let (best, mut choice) = Choice::of(&self.options, &self.scores);
-        let mass = self.scores.iter().copied().fold(f64::NEG_INFINITY, log_add);
-        choice.mass = Some(mass.exp().min(1.0));
+        let scores = Vec::from_iter(self.probabilities.iter().map(|it| it.ln()));
+        let (best, mut choice) = Choice::of(&self.options, &scores);
+        choice.mass = Some(self.mass.min(1.0));
         if outcome.tokens.len() + self.answers[best].len() > self.max_tokens {
             outcome.finish_reason = Some(FinishReason::Length);
             outcome.error = Some(verdict::truncated(self.max_tokens, None));

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::backend::{OpTiming, Sampling};
-use crate::constraint::{Compiler, Constraint, Matcher, Preamble, Revisions, Thinking};
+use crate::constraint::{
+    Compiler, Constraint, Matcher, Preamble, Revisions, Thinking, option_weights,
+};
 use crate::error::Error;
 use crate::report::FinishReason;
 
@@ -56,8 +58,10 @@ impl Job {
 pub struct Rules {
     pub(super) constraint: Option<Arc<Constraint>>,
     pub(super) matcher: Option<Box<dyn Matcher>>,
-    /// Whether the model was asked for a choice as the label of a JSON object.
-    pub(super) is_labelled: bool,
+    /// For a choice whose options the prompt shows: what their probabilities are multiplied by.
+    pub(super) option_weights: Option<Vec<f64>>,
+    /// What the model is made to begin with, and then forgets, to learn what its task is.
+    pub(super) probe: Vec<u32>,
 }
 
 /// What may come between a prompt and its answer.
@@ -85,16 +89,22 @@ impl Rules {
         Self {
             constraint,
             matcher,
-            is_labelled: false,
+            ..Self::default()
         }
     }
 
-    /// For a prompt that shows the constraint, and so asks for a choice as a label.
-    pub fn shown(self, is_labelled: bool) -> Self {
+    /// For a prompt that shows the constraint, and asks about `text`.
+    pub fn shown(self, text: &str) -> Self {
+        let option_weights = self.choices().map(|options| option_weights(options, text));
         Self {
-            is_labelled,
+            option_weights,
             ..self
         }
+    }
+
+    /// `probe` spells `TASK_OPENING`.
+    pub fn probing(self, probe: Vec<u32>) -> Self {
+        Self { probe, ..self }
     }
 
     /// A closed set for `Scorer`, which needs no matcher.

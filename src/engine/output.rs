@@ -8,7 +8,7 @@ use super::Rules;
 use super::cache::common_prefix;
 use super::repetition::{LoopWatch, last_rounds};
 use crate::backend::Allowed;
-use crate::constraint::{Constraint, OpenValue, Proposal, Revisions};
+use crate::constraint::{Constraint, OpenValue, Proposal, Revisions, is_extraction};
 use crate::error::Result;
 use crate::text::Tokenizer;
 
@@ -40,7 +40,7 @@ pub enum End {
 
 pub struct Output {
     pub tokenizer: Arc<Tokenizer>,
-    /// The prompt, then the output.
+    /// The prompt, then the probe or the output.
     tokens: Vec<u32>,
     /// One for each token of the output.
     origins: Vec<Origin>,
@@ -54,10 +54,11 @@ pub struct Output {
 impl Output {
     pub fn new(
         tokenizer: Arc<Tokenizer>,
-        prompt: Vec<u32>,
+        mut prompt: Vec<u32>,
         rules: Rules,
         max_tokens: usize,
     ) -> Self {
+        prompt.extend(&rules.probe);
         Self {
             tokenizer,
             tokens: prompt,
@@ -74,11 +75,11 @@ impl Output {
     }
 
     pub fn prompt_length(&self) -> usize {
-        self.tokens.len() - self.origins.len()
+        self.tokens.len() - self.origins.len() - self.rules.probe.len()
     }
 
     pub fn written(&self) -> &[u32] {
-        &self.tokens[self.prompt_length()..]
+        &self.tokens[self.tokens.len() - self.origins.len()..]
     }
 
     pub fn origins(&self) -> &[Origin] {
@@ -93,8 +94,23 @@ impl Output {
         self.rules.constraint.as_deref()
     }
 
-    pub fn is_labelled(&self) -> bool {
-        self.rules.is_labelled
+    pub fn is_probing(&self) -> bool {
+        !self.rules.probe.is_empty()
+    }
+
+    /// Takes the probe back, and tells the matcher what its `logits` say.
+    pub fn end_probe(&mut self, logits: &[f32]) {
+        self.cut(self.prompt_length());
+        self.rules.probe.clear();
+        if let Some(matcher) = self.rules.matcher.as_mut()
+            && is_extraction(logits, &self.tokenizer)
+        {
+            matcher.expect_extraction();
+        }
+    }
+
+    pub fn option_weights(&self) -> Option<&[f64]> {
+        self.rules.option_weights.as_deref()
     }
 
     /// The text that the written token at `index` adds.
@@ -240,7 +256,11 @@ impl Output {
 
     fn forget(&mut self, tokens: usize) {
         self.origins.truncate(self.origins.len() - tokens);
-        let length = self.tokens.len() - tokens;
+        self.cut(self.tokens.len() - tokens);
+        self.loops.roll_back(self.answer().len());
+    }
+
+    fn cut(&mut self, length: usize) {
         let (lowest, before) = (self.intact).get_or_insert((self.tokens.len(), Vec::new()));
         before.splice(
             ..0,
@@ -248,7 +268,6 @@ impl Output {
         );
         *lowest = length.min(*lowest);
         self.tokens.truncate(length);
-        self.loops.roll_back(self.answer().len());
     }
 
     /// Empty while the thought is open.

@@ -68,7 +68,10 @@ impl Sequence {
 
     /// Whether it is likely to need the state at the end of its prompt again.
     pub fn comes_back(&self) -> bool {
-        self.has_restarted || matches!(self.task, Task::Score(_))
+        match &self.task {
+            Task::Write(writer) => self.has_restarted || writer.output.is_probing(),
+            Task::Score(_) => true,
+        }
     }
 
     pub fn pending(&self) -> usize {

@@ -54,7 +54,10 @@ impl Writer {
             lessons: Vec::new(),
             events: Vec::new(),
         };
-        let next = writer.output.run_on(masks_now);
+        let next = match writer.output.is_probing() {
+            true => Ok(Next::Draw(None)),
+            false => writer.output.run_on(masks_now),
+        };
         writer.arrive(next, masks_now);
         writer
     }
@@ -133,6 +136,9 @@ impl Writer {
 
     /// One for each read. Computes the mask that was put off.
     pub fn wants(&mut self) -> Vec<Want> {
+        if self.output.is_probing() {
+            return vec![Want::Logits];
+        }
         if let Some(fork @ Fork { allowed: None, .. }) = self.forks.last_mut() {
             // `absorb` asks again where there is no mask, and meets any error then.
             fork.allowed = self.output.allowed().ok().flatten();
@@ -168,6 +174,10 @@ impl Writer {
 
     fn follow_picks(&mut self, picks: &[Pick], masks_now: bool) -> Result<Next> {
         let forks = std::mem::take(&mut self.forks);
+        if let (true, [Pick::Logits(logits)]) = (self.output.is_probing(), picks) {
+            self.output.end_probe(logits);
+            return self.output.run_on(masks_now);
+        }
         let drafted = self.output.tokens()[forks[0].length..].to_vec();
         // A review needs the matcher at its own fork, and can change what the guesses after it led
         // to. So from the first review on they are taken again.
@@ -176,7 +186,9 @@ impl Writer {
             let Some(allowed) = &fork.allowed else { break };
             let (before, guesses) = drafted.split_at(fork.length - forks[0].length);
             match retaken {
-                Some(Next::Draw(_)) if self.output.tokens()[forks[0].length..] == *before => {}
+                Some(Next::Draw(_))
+                    if self.output.tokens()[forks[0].length..] == *before
+                        && self.output.needs_review() == fork.is_reviewed => {}
                 Some(next) => return Ok(next),
                 None => {}
             }

@@ -6,7 +6,8 @@ use super::laya::Questioner;
 use super::request::{Prompting, TaskSettings, Wrapping};
 use crate::cli::console;
 use crate::constraint::{
-    Compiler, Constraint, Needs, Preamble, Spec, Thinking, spellings_of_option,
+    ASK_FOR_RESULT, Compiler, Constraint, Needs, Preamble, RESULT_OPENING, Spec, TASK_OPENING,
+    Thinking, option_spellings,
 };
 use crate::dispatch::Path;
 use crate::engine::{Job, JobId, Lead, Rules};
@@ -111,11 +112,9 @@ impl Preparer {
         self.path.admit(constraint.needs())?;
         let shown = self.shown(spec)?.map(Arc::from);
         let options = constraint.choices().filter(|_| self.questioner.is_none());
-        let (options, mut longest_option) = (options.unwrap_or_default(), 0);
-        for index in 0..options.len() {
-            for text in spellings_of_option(options, index, shown.is_some()) {
-                longest_option = longest_option.max(self.tokenizer.encode(&text)?.len());
-            }
+        let mut longest_option = 0;
+        for (_, text) in option_spellings(options.unwrap_or_default(), shown.is_some()) {
+            longest_option = longest_option.max(self.tokenizer.encode(&text)?.len());
         }
         Ok(Compiled {
             longest_option,
@@ -128,11 +127,10 @@ impl Preparer {
     fn follow_up(&self) -> Option<Arc<[u32]>> {
         const REPLY: &str = "The reply so far.";
         let follow_up = || {
-            let ask = std::env::var("X_ASK").unwrap_or("Now give only the answer.".into());
             let turns = [
                 (Role::User, "Hello"),
                 (Role::Assistant, REPLY),
-                (Role::User, &ask),
+                (Role::User, ASK_FOR_RESULT),
             ];
             let messages = turns.map(|(role, text)| Message::new(role, text));
             let prompt = self
@@ -146,6 +144,11 @@ impl Preparer {
             if !ends.contains(tokens.first()?) {
                 tokens.insert(0, *ends.first()?);
             }
+            tokens.extend(
+                self.tokenizer
+                    .encode_exact(RESULT_OPENING.as_bytes())
+                    .ok()?,
+            );
             Some(tokens.into())
         };
         self.follow_up.get_or_init(follow_up).clone()
@@ -208,6 +211,10 @@ impl Preparer {
             return questioner.prepare(id, &messages, task, compiled.constraint.clone());
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
+        let question = messages
+            .last()
+            .map(|turn| turn.content.clone())
+            .unwrap_or_default();
         let turns = messages.iter().map(|turn| &*turn.content);
         let input =
             Arc::from(Vec::from_iter(task.system.as_deref().into_iter().chain(turns)).join("\n"));
@@ -239,10 +246,25 @@ impl Preparer {
         } else {
             Lead::None
         };
+        let is_told = shown.is_some() && !prompt.continues;
+        let mut probe = Vec::new();
+        if is_told
+            && self.template.is_some()
+            && constraint.as_ref().is_some_and(|it| it.may_be_absent())
+        {
+            probe = self.tokenizer.encode(TASK_OPENING)?;
+            probe.retain(|_| left > TASK_OPENING.len());
+        }
         let rules = match (constraint, lead) {
             (None, Lead::None) => Rules::default(),
-            (constraint, lead) => Rules::new(self.compiler()?, constraint, &input, lead)
-                .shown(shown.is_some() && !prompt.continues),
+            (constraint, lead) => {
+                Rules::new(self.compiler()?, constraint, &input, lead).probing(probe)
+            }
+        };
+        let rules = if is_told {
+            rules.shown(&question)
+        } else {
+            rules
         };
         Ok(Prepared {
             job: Job {

@@ -1,12 +1,13 @@
 //! Tells a list that is caught in a loop from one whose repeats the input accounts for.
 
-use std::sync::{LazyLock, OnceLock};
+use std::ops::Range;
 
-use regex::Regex;
 use serde_json::Value;
 
-use super::trail::Item;
-use crate::constraint::schema::Schema;
+use super::evidence::Evidence;
+use super::revision::{Cause, Made, Revision, Steer};
+use super::trail::{Item, Step, Trail};
+use crate::constraint::schema::{Level, Schema, Site};
 
 /// How many surplus items in a row are a loop, where the input spells them and where it does not.
 const LEAST_QUOTED_RUN: usize = 3;
@@ -14,55 +15,11 @@ const LEAST_INVENTED_RUN: usize = 4;
 /// Numbers and options repeat by chance, so they must do so for longer, and in a fixed cycle.
 const LEAST_CLOSED_RUN: usize = 24;
 const MAX_PERIOD: usize = 6;
-/// A larger number in the input is no count of items.
-const MAX_COUNT: usize = 1000;
-/// How near to an item its count stands in the input.
-const COUNT_BYTES: usize = 20;
-
-const NUMBERS: [(&str, usize); 22] = [
-    ("twice", 2),
-    ("two", 2),
-    ("three", 3),
-    ("four", 4),
-    ("five", 5),
-    ("six", 6),
-    ("seven", 7),
-    ("eight", 8),
-    ("nine", 9),
-    ("ten", 10),
-    ("eleven", 11),
-    ("twelve", 12),
-    ("dozen", 12),
-    ("fifteen", 15),
-    ("twenty", 20),
-    ("thirty", 30),
-    ("forty", 40),
-    ("fifty", 50),
-    ("sixty", 60),
-    ("eighty", 80),
-    ("hundred", 100),
-    ("thousand", 1000),
-];
-
-/// A count that stands just before or just after something: `3 x tea`, `tea x3`, `tea three times`.
-static COUNTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    [
-        r"([0-9]+|[a-z]+) ?[x×*]? $",
-        r#"^[a-z"']{0,2} ?[x×*] ?([0-9]+)"#,
-        r#"^[a-z"']{0,2},? (?:([0-9]+|[a-z]+) times|(twice))"#,
-    ]
-    .map(|source| Regex::new(source).expect("it is a literal"))
-});
-
-fn count(word: &str) -> Option<usize> {
-    let named = NUMBERS.iter().find(|(name, _)| *name == word);
-    let count = named.map(|&(_, count)| count).or(word.parse().ok());
-    count.filter(|&count| count <= MAX_COUNT)
-}
+/// How often a list may go on with a new item after a loop.
+const MAX_FRESH_STARTS: usize = 2;
 
 /// What the input has to say of an item.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Support {
+enum Support {
     /// It gives the item's text this many times.
     Quoted(usize),
     /// The item has free text, none of which it gives.
@@ -71,19 +28,59 @@ pub enum Support {
     Closed,
 }
 
-/// The input, in lower case.
-pub struct Evidence<'a> {
-    pub input: &'a str,
-    pub schema: &'a Schema,
-    /// Set on first use.
-    pub longest_list: &'a OnceLock<usize>,
+/// Whether the next item after the offset `after` stands in place of a loop.
+fn is_fresh_start(made: &[Made], after: usize) -> bool {
+    let is_it = |made: &Made| matches!(made.cause, Cause::Looped { end, .. } if end == after);
+    made.iter().any(is_it)
 }
 
-impl Evidence<'_> {
-    pub fn support(&self, item: &[u8]) -> Support {
+/// How much of `text` stays whatever the lists that are open at `step` give back.
+pub fn settled(text: &[u8], step: &Step, trail: &Trail, made: &[Made]) -> usize {
+    let (text, levels) = (&text[..step.length], &step.scanner.levels);
+    let lists = (levels.iter().enumerate()).filter(|(_, level)| level.opener == b'[');
+    let mut held = lists.filter_map(|(depth, list)| {
+        let items = trail.items_of(list.start, Some(step));
+        let last = items.clone().next()?;
+        let open = levels
+            .get(depth + 1)
+            .map_or(&[][..], |item| &text[item.start..]);
+        let may_repeat = (items.clone()).any(|item| text[item.range.clone()].starts_with(open));
+        let kept = items.clone().nth(last.surplus).or(items.last())?;
+        (may_repeat || is_fresh_start(made, last.range.end)).then_some(kept.range.end)
+    });
+    held.next().unwrap_or(step.length)
+}
+
+/// The innermost open value, which is a list.
+pub struct List<'a> {
+    pub text: &'a [u8],
+    pub level: &'a Level,
+    pub parents: &'a [Level],
+    pub made: &'a [Made],
+    pub schema: &'a Schema,
+    pub evidence: &'a Evidence,
+}
+
+impl List<'_> {
+    fn spelling(&self, item: &Item) -> &[u8] {
+        &self.text[item.range.clone()]
+    }
+
+    fn site(&self) -> Site<'_> {
+        self.schema.site(self.text, self.parents)
+    }
+
+    /// The free strings of an item that have letters.
+    fn texts(&self, item: &[u8]) -> Vec<String> {
+        let mut texts = self.schema.free_scalars(item);
+        texts.retain(|text| text.contains(char::is_alphabetic));
+        texts
+    }
+
+    fn support(&self, item: &[u8]) -> Support {
         let mut texts = self.texts(item);
         texts.sort_by_key(|text| std::cmp::Reverse(text.len()));
-        let mut mentions = texts.iter().map(|text| self.mentions(&text.to_lowercase()));
+        let mut mentions = texts.iter().map(|text| self.evidence.mentions(text));
         match mentions.find(|&times| times > 0) {
             Some(times) => Support::Quoted(times),
             None if texts.is_empty() => Support::Closed,
@@ -91,78 +88,72 @@ impl Evidence<'_> {
         }
     }
 
-    /// The free strings of a value, in order.
-    pub fn texts(&self, value: &[u8]) -> Vec<String> {
-        let mut unread = Vec::from_iter(serde_json::from_slice::<Value>(value));
-        let mut texts = Vec::new();
-        while let Some(value) = unread.pop() {
-            match value {
-                Value::String(text) if !text.is_empty() && !self.schema.is_option(&text) => {
-                    texts.push(text);
-                }
-                Value::Array(items) => unread.extend(items.into_iter().rev()),
-                Value::Object(fields) => unread.extend(fields.into_values().rev()),
-                _ => {}
-            }
+    fn revision(&self, last_kept: &Item, fresh_start: Option<Steer>) -> Revision {
+        let (list, end) = (self.level.start, last_kept.range.end);
+        let closed = Steer::toward(&self.text[..end], b"]");
+        Revision {
+            cause: Cause::Looped { list, end },
+            pointer: self.site().pointer,
+            ways: fresh_start.into_iter().chain([closed]).collect(),
         }
-        texts
     }
 
-    fn mentions(&self, text: &str) -> usize {
-        let input = self.input;
-        let times = |(at, _)| {
-            let before =
-                &input[input.floor_char_boundary(usize::saturating_sub(at, COUNT_BYTES))..at];
-            let after = &input[at + text.len()..];
-            let counts = COUNTS.iter().zip([before, after, after]);
-            let found = counts.filter_map(|(regex, text)| regex.captures(text));
-            let words = found.filter_map(|found| found.get(1).or(found.get(2)));
-            words
-                .filter_map(|word| count(word.as_str()))
-                .fold(1, usize::max)
-        };
-        input.match_indices(text).map(times).sum()
-    }
-
-    /// The most items that the input could call for: a number in it, or one for each of its parts.
-    fn longest_list(&self) -> usize {
-        *self.longest_list.get_or_init(|| {
-            let words = self.input.split(|c: char| !c.is_alphanumeric());
-            let parts = self
-                .input
-                .split(['\n', '.', ',', ';', '!', '?', '。', '、']);
-            let parts = parts.filter(|part| !part.trim().is_empty()).count();
-            words.filter_map(count).fold(parts, usize::max)
-        })
-    }
-
-    /// Whether nothing accounts for an item at `index` that came `copies` times before.
-    pub fn is_surplus(&self, item: &[u8], index: usize, copies: usize) -> bool {
-        copies > 0
+    /// Closes the list if an item that stands in place of a loop is no better than the loop.
+    pub fn add_item(&self, trail: &mut Trail, range: Range<usize>) -> Option<Revision> {
+        let (item, index) = (&self.text[range.clone()], self.level.children - 1);
+        let earlier = || trail.items_of(self.level.start, None);
+        let copies = earlier().filter(|it| self.spelling(it) == item).count();
+        let is_surplus = copies > 0
+            && index >= self.site().min_items()
             && match self.support(item) {
                 Support::Quoted(times) => copies >= times,
-                Support::Invented | Support::Closed => index >= self.longest_list(),
-            }
+                Support::Invented => index >= self.evidence.parts(),
+                Support::Closed => {
+                    index >= self.evidence.parts().max(self.evidence.largest_count())
+                }
+            };
+        let last = earlier().next();
+        let surplus = usize::from(is_surplus) * (1 + last.map_or(0, |last| last.surplus));
+        let is_quoted = |item| matches!(self.support(item), Support::Quoted(_));
+        let revision = last
+            .filter(|last| is_fresh_start(self.made, last.range.end))
+            .filter(|last| copies > 0 || (is_quoted(self.spelling(last)) && !is_quoted(item)))
+            .map(|last| self.revision(last, None));
+        trail.items.push(Item {
+            list: self.level.start,
+            range,
+            surplus,
+        });
+        revision
     }
 
-    /// How many of the last items are a loop. `items` come latest first.
-    pub fn looping(&self, text: &[u8], items: &[&Item]) -> Option<usize> {
-        let spelling = |item: &Item| &text[item.range.clone()];
-        let surplus = items.first().map_or(0, |last| last.surplus);
-        if surplus < LEAST_QUOTED_RUN {
-            return None;
-        }
+    /// The revision of a list that goes on after a loop.
+    pub fn end_loop(&self, trail: &Trail) -> Option<Revision> {
+        let items = trail.items_of(self.level.start, None);
+        let surplus = items.clone().next()?.surplus;
+        let items = Vec::from_iter(items.filter(|_| surplus >= LEAST_QUOTED_RUN));
         let cycle = |period| {
             let pairs = items.iter().zip(items.iter().skip(period));
             pairs
-                .take_while(|(a, b)| spelling(a) == spelling(b))
+                .take_while(|(a, b)| self.spelling(a) == self.spelling(b))
                 .count()
         };
-        let (run, least) = match self.support(spelling(items[0])) {
+        let (run, least) = match self.support(self.spelling(items.first()?)) {
             Support::Quoted(_) => (surplus, LEAST_QUOTED_RUN),
             Support::Invented => (surplus, LEAST_INVENTED_RUN),
             Support::Closed => ((1..=MAX_PERIOD).map(cycle).max()?, LEAST_CLOSED_RUN),
         };
-        Some(run.min(surplus).min(items.len() - 1)).filter(|&run| run >= least)
+        let run = Some(run.min(surplus).min(items.len() - 1)).filter(|&run| run >= least)?;
+        let (last_kept, repeat) = (items[run], items[run - 1]);
+        let is_own = |made: &&Made| matches!(made.cause, Cause::Looped { list, .. } if list == self.level.start);
+        let may_go_on = self.made.iter().filter(is_own).count() < MAX_FRESH_STARTS;
+        let texts = self.texts(self.spelling(repeat));
+        let fresh_start = texts.first().filter(|_| may_go_on).and_then(|text| {
+            let spelled = Value::from(&**text).to_string();
+            let string = memchr::memmem::find(self.spelling(repeat), spelled.as_bytes())?;
+            let string = repeat.range.start + string;
+            Some(Steer::away_from(self.text, string, last_kept.range.end))
+        });
+        Some(self.revision(last_kept, fresh_start))
     }
 }

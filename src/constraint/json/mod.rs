@@ -5,19 +5,23 @@
 //! - `Checked` adds the checks that no grammar holds;
 //! - `Reviser` takes back what the constraint would turn into a wrong answer.
 
+mod absence;
 mod checked;
 mod clipping;
+mod evidence;
 mod grammar;
 mod loops;
 mod marks;
 mod normalizer;
 mod number;
 mod reviser;
+mod revision;
 mod spellings;
 mod temporal;
 mod trail;
 
 pub use checked::Checked;
+pub use evidence::stems;
 pub use grammar::Grammar;
 pub use reviser::Reviser;
 pub use spellings::Spellings;

@@ -4,67 +4,33 @@
 //! Each is a dead end to the decode loop. The retreat from it leaves a `Steer`, which holds the
 //! next tokens to some text or keeps them from it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::absence::{self, Absence, Draw};
 use super::checked::Checked;
 use super::clipping;
-use super::loops::{Evidence, Support};
-use super::trail::{Item, Landmark, Step, Trail};
+use super::evidence::Evidence;
+use super::loops::{self, List};
+use super::revision::{Cause, Made, Revision, Steer};
+use super::trail::{Landmark, Step, Trail};
 use crate::backend::Allowed;
-use crate::constraint::schema::{Level, Schema, StringBound};
+use crate::constraint::schema::{Inside, Level, Schema, StringBound};
 use crate::constraint::vocabulary::Vocabulary;
 use crate::constraint::{Matcher, Proposal, Revisions};
 use crate::error::{Error, RefusalKind, Result};
 
 /// The most revisions in a row that get no further than an earlier one.
 const MAX_STALLED: usize = 32;
-/// How often a list may go on with a new item after a loop.
-const MAX_FRESH_STARTS: usize = 2;
-
-#[derive(Clone)]
-enum Cause {
-    Clipped,
-    /// The list that starts at `list` keeps its items up to `end`.
-    Looped {
-        list: usize,
-        end: usize,
-    },
-}
-
-/// What the normalized text must start with, or must not.
-#[derive(Clone)]
-struct Steer {
-    text: Vec<u8>,
-    is_wanted: bool,
-    /// How much of `text` is to be kept as it was written, at most.
-    kept: usize,
-}
-
-#[derive(Clone)]
-struct Revision {
-    cause: Cause,
-    pointer: String,
-    /// The best first. The first that the constraint allows is taken.
-    ways: Vec<Steer>,
-}
-
-/// A revision that holds while the output has at least this many tokens.
-struct Made {
-    tokens: usize,
-    cause: Cause,
-    pointer: String,
-    steer: Steer,
-}
 
 pub struct Reviser {
     inner: Checked,
     schema: Arc<Schema>,
     vocabulary: Arc<Vocabulary>,
-    input: Arc<str>,
-    lowercase_input: OnceLock<String>,
-    longest_list: OnceLock<usize>,
+    evidence: Evidence,
+    is_extracting: bool,
+    draws: Vec<Draw>,
     tokens: Vec<u32>,
     trail: Trail,
     /// The revision to make, and after how many tokens it was found.
@@ -80,9 +46,9 @@ impl Reviser {
             schema: inner.grammar.schema.clone(),
             vocabulary: inner.grammar.vocabulary.clone(),
             inner,
-            input,
-            lowercase_input: OnceLock::new(),
-            longest_list: OnceLock::new(),
+            evidence: Evidence::new(input),
+            is_extracting: false,
+            draws: Vec::new(),
             tokens: Vec::new(),
             trail: Trail::new(),
             due: None,
@@ -120,9 +86,8 @@ impl Reviser {
     fn is_near_bound(&self) -> bool {
         let step = self.trail.last();
         let length = |(string, _): (&Level, _)| step.length - string.start;
-        self.inner.grammar.held().is_empty()
-            && (self.bound(step).zip(step.open_string().map(length)))
-                .is_some_and(|(bound, bytes)| bound.may_be_near(bytes))
+        (self.bound(step).zip(step.open_string().map(length)))
+            .is_some_and(|(bound, bytes)| bound.may_be_near(bytes))
     }
 
     /// The revision of a string that `wish` would take past its bound.
@@ -139,12 +104,12 @@ impl Reviser {
         }
         let (string, parents) = step.open_string()?;
         let floor = step.length.saturating_sub(clipping::REACH);
-        let closed = clipping::cuts(&text, &wish, &self.input)
+        let closed = clipping::cuts(&text, &wish, &self.evidence.input)
             .into_iter()
             .map(|end| {
                 let value = Value::from(&text[..end]).to_string();
-                let text = [&self.text()[..string.start], value.as_bytes()].concat();
-                Steer::toward(text, 1)
+                let (kept, quote) = value.as_bytes().split_at(value.len() - 1);
+                Steer::toward(&[&self.text()[..string.start], kept].concat(), quote)
             });
         Some(Revision {
             cause: Cause::Clipped,
@@ -153,29 +118,49 @@ impl Reviser {
         })
     }
 
+    /// Where the value is due that the next draw makes empty or not.
+    fn decision(&mut self) -> Option<usize> {
+        let is_between = self.trail.last().scanner.inside == Inside::Nothing;
+        let (tail, empties): (_, &[&[u8]]) = match self.text() {
+            _ if !self.is_extracting || !is_between => return None,
+            [.., b':'] => (0, &[b" null", b" []"]),
+            [.., b':', b' '] => (1, &[b"null", b"[]"]),
+            [.., b':', b' ', b'['] => (2, &[b"]"]),
+            _ => return None,
+        };
+        let value = self.text().len() - tail;
+        (empties.iter().any(|empty| self.inner.allows(empty))).then_some(value)
+    }
+
     /// Follows the text of the last token, and notes the first revision that it calls for.
     fn advance(&mut self) {
-        let (text, schema) = (self.inner.grammar.text(), &*self.schema);
+        let (text, schema, evidence) = (self.inner.grammar.text(), &*self.schema, &self.evidence);
         let (made, due, tokens) = (&self.made, &mut self.due, self.tokens.len());
-        let evidence = || Evidence {
-            input: (self.lowercase_input).get_or_init(|| self.input.to_lowercase()),
+        let absence = Absence {
+            text,
             schema,
-            longest_list: &self.longest_list,
+            evidence,
+            draws: &self.draws,
+            has_precedent: made.iter().any(|made| matches!(made.cause, Cause::Absent)),
         };
         self.trail.advance(text, |trail, levels, landmark| {
-            let Some(list) = levels.last().filter(|level| level.opener == b'[') else {
-                return;
-            };
-            let lists = Lists {
+            let list = levels
+                .split_last()
+                .filter(|(level, _)| level.opener == b'[');
+            let list = list.map(|(level, parents)| List {
                 text,
-                levels,
-                list,
+                level,
+                parents,
                 made,
-                evidence: evidence(),
-            };
+                schema,
+                evidence,
+            });
             let revision = match landmark {
-                Landmark::Value(range) => lists.add_item(trail, range),
-                Landmark::Comma => lists.end_loop(trail),
+                Landmark::Value(range) => {
+                    let looped = list.and_then(|list| list.add_item(trail, range.clone()));
+                    looped.or_else(|| absence.revision(levels, range))
+                }
+                Landmark::Comma => list.and_then(|list| list.end_loop(trail)),
             };
             if due.is_none() {
                 *due = revision.map(|revision| (tokens, revision));
@@ -228,7 +213,7 @@ impl Reviser {
         }
         match cause {
             Cause::Clipped => Err(cut_inside_word(pointer)),
-            Cause::Looped { .. } => Ok(0),
+            Cause::Looped { .. } | Cause::Absent => Ok(0),
         }
     }
 
@@ -238,34 +223,8 @@ impl Reviser {
         self.trail.truncate(length);
         self.due.take_if(|(found, _)| *found > length);
         self.made.retain(|made| made.tokens <= length);
-    }
-
-    /// How much of the text at `step` stays whatever a list in a loop gives back.
-    fn settled_by_lists(&self, step: &Step) -> usize {
-        let (text, levels) = (&self.text()[..step.length], &step.scanner.levels);
-        let lists = (levels.iter().enumerate()).filter(|(_, level)| level.opener == b'[');
-        let mut held = lists.filter_map(|(depth, list)| {
-            let items = self.trail.items_of(list.start, Some(step));
-            let last = items.clone().next()?;
-            let open = levels
-                .get(depth + 1)
-                .map_or(&[][..], |item| &text[item.start..]);
-            let may_repeat = (items.clone()).any(|item| text[item.range.clone()].starts_with(open));
-            let kept = items.clone().nth(last.surplus).or(items.last())?;
-            (may_repeat || is_fresh_start(&self.made, last.range.end)).then_some(kept.range.end)
-        });
-        held.next().unwrap_or(step.length)
-    }
-}
-
-impl Steer {
-    /// Toward `text`, whose last `added` bytes are new.
-    fn toward(text: Vec<u8>, added: usize) -> Self {
-        Self {
-            kept: text.len() - added,
-            text,
-            is_wanted: true,
-        }
+        self.draws
+            .truncate(self.draws.partition_point(|draw| draw.tokens < length));
     }
 }
 
@@ -276,83 +235,6 @@ fn cut_inside_word(pointer: String) -> Error {
     refusal.pointer = Some(pointer);
     refusal.removed_by = Some("a larger maxLength, or a larger count in the pattern".into());
     refusal.into()
-}
-
-/// Whether the next item after the offset `after` stands in place of a loop.
-fn is_fresh_start(made: &[Made], after: usize) -> bool {
-    (made.iter().rev()).any(|made| matches!(made.cause, Cause::Looped { end, .. } if end == after))
-}
-
-/// The innermost open value, which is a list.
-struct Lists<'a> {
-    text: &'a [u8],
-    levels: &'a [Level],
-    list: &'a Level,
-    made: &'a [Made],
-    evidence: Evidence<'a>,
-}
-
-impl Lists<'_> {
-    fn revision(&self, last_kept: &Item, fresh_start: Option<Steer>) -> Revision {
-        let (list, end) = (self.list.start, last_kept.range.end);
-        let closed = Steer::toward([&self.text[..end], b"]"].concat(), 1);
-        let parents = &self.levels[..self.levels.len() - 1];
-        Revision {
-            cause: Cause::Looped { list, end },
-            pointer: self.evidence.schema.site(self.text, parents).pointer,
-            ways: fresh_start.into_iter().chain([closed]).collect(),
-        }
-    }
-
-    /// Closes the list if the item that stands in place of a loop is no better than it.
-    fn add_item(&self, trail: &mut Trail, range: std::ops::Range<usize>) -> Option<Revision> {
-        let (item, index) = (&self.text[range.clone()], self.list.children - 1);
-        let earlier = trail.items_of(self.list.start, None);
-        let spelling = |item: &Item| &self.text[item.range.clone()];
-        let copies = earlier.clone().filter(|it| spelling(it) == item).count();
-        let parents = &self.levels[..self.levels.len() - 1];
-        let is_surplus = self.evidence.is_surplus(item, index, copies)
-            && index >= self.evidence.schema.site(self.text, parents).min_items();
-        let last = earlier.clone().next();
-        let surplus = usize::from(is_surplus) * (1 + last.map_or(0, |last| last.surplus));
-        let is_quoted = |item| matches!(self.evidence.support(item), Support::Quoted(_));
-        let revision = last
-            .filter(|last| is_fresh_start(self.made, last.range.end))
-            .filter(|last| copies > 0 || (is_quoted(spelling(last)) && !is_quoted(item)))
-            .map(|last| self.revision(last, None));
-        drop(earlier);
-        trail.items.push(Item {
-            list: self.list.start,
-            range,
-            surplus,
-        });
-        revision
-    }
-
-    fn end_loop(&self, trail: &Trail) -> Option<Revision> {
-        let items = trail.items_of(self.list.start, None);
-        items.clone().next().filter(|last| last.surplus > 0)?;
-        let items = Vec::from_iter(items);
-        let run = self.evidence.looping(self.text, &items)?;
-        let (last_kept, first_repeat) = (items[run], &items[run - 1].range);
-        let is_own = |made: &&Made| matches!(made.cause, Cause::Looped { list, .. } if list == self.list.start);
-        let may_go_on = self.made.iter().filter(is_own).count() < MAX_FRESH_STARTS
-            && std::env::var_os("NO_FRESH").is_none();
-        // The repeat is forbidden from its first word on: any later, the model would misspell it.
-        let repeat = &self.text[first_repeat.clone()];
-        let texts = self.evidence.texts(repeat);
-        let start = texts.first().filter(|_| may_go_on).and_then(|text| {
-            let word = Value::from(text.split(' ').next()).to_string();
-            let word = &word.as_bytes()[..word.len() - 1];
-            Some(memchr::memmem::find(repeat, word)? + word.len())
-        });
-        let fresh_start = start.map(|length| Steer {
-            text: self.text[..first_repeat.start + length].to_vec(),
-            is_wanted: false,
-            kept: last_kept.range.end,
-        });
-        Some(self.revision(last_kept, fresh_start))
-    }
 }
 
 impl Matcher for Reviser {
@@ -405,14 +287,37 @@ impl Matcher for Reviser {
         self.due.is_none() && self.inner.is_complete()
     }
 
+    fn expect_extraction(&mut self) {
+        self.is_extracting = true;
+    }
+
     fn needs_review(&mut self) -> bool {
-        self.is_near_bound() && !self.steer().is_some_and(|(_, is_wanted)| is_wanted)
+        if !self.inner.grammar.held().is_empty()
+            || self.steer().is_some_and(|(_, is_wanted)| is_wanted)
+        {
+            return false;
+        }
+        let is_weighed = self.is_extracting
+            && (absence::begins_string(&self.trail.steps) || self.decision().is_some())
+            && self.inner.forced().is_ok_and(|forced| forced.is_empty());
+        is_weighed || self.is_near_bound()
     }
 
     fn review(&mut self, proposal: &Proposal) -> Result<bool> {
-        if proposal.wish != proposal.token {
-            let revision = self.clipping(proposal.wish);
-            self.due = revision.map(|revision| (self.tokens.len(), revision));
+        let (tokens, decision) = (self.tokens.len(), self.decision());
+        if let Some(value) = decision.or(absence::weighed_value(&self.draws, self.trail.last())) {
+            let place = (tokens, self.text().len(), value);
+            self.draws.push(Draw::new(
+                place,
+                decision.is_some(),
+                proposal,
+                &self.vocabulary,
+            ));
+        }
+        if proposal.wish != proposal.token && self.is_near_bound() {
+            self.due = self
+                .clipping(proposal.wish)
+                .map(|revision| (tokens, revision));
         }
         Ok(self.due.is_none())
     }
@@ -437,7 +342,10 @@ impl Matcher for Reviser {
             _ => step.length,
         };
         let step = &self.trail.steps[grammar.tokens_within(by_clipping)];
-        let settled = grammar.tokens_within(self.settled_by_lists(step));
+        let by_absence = absence::settled(self.text(), step, &self.draws, &self.schema);
+        let step = &self.trail.steps[grammar.tokens_within(by_absence)];
+        let settled =
+            grammar.tokens_within(loops::settled(self.text(), step, &self.trail, &self.made));
         (self.tokens.len() - settled).max(self.inner.unsettled())
     }
 
@@ -455,6 +363,7 @@ impl Matcher for Reviser {
             let pointers = match made.cause {
                 Cause::Clipped => &mut revisions.clipped,
                 Cause::Looped { .. } => &mut revisions.looped,
+                Cause::Absent => continue,
             };
             if !pointers.contains(&made.pointer) {
                 pointers.push(made.pointer.clone());

@@ -7,6 +7,7 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use regex::{Captures, Regex, RegexBuilder};
 
+use super::evidence::{UNITS, number as number_of};
 use super::spellings::{Spelling, Table};
 
 const MONTHS: [&str; 12] = [
@@ -35,10 +36,6 @@ const ZONES: [(&str, i32); 14] = [
 ];
 const UNIT: &str =
     "(?:years?|yrs?|months?|weeks?|wks?|days?|d|hours?|hrs?|h|minutes?|mins?|seconds?|secs?)";
-const COUNTS: [&str; 12] = [
-    "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
-    "twelve",
-];
 /// A model may work out another date or length than the input's, and spell it alike. Such
 /// spellings are listed for this many years or units.
 const MAX_STYLES: usize = 6;
@@ -76,7 +73,7 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 static DURATION: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    let words = COUNTS.join("|");
+    let words = UNITS[1..].join("|");
     let part =
         format!(r"([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?[ -]?|(?:half an?|an?|{words})[ -])({UNIT})\b");
     [format!(r"\b{part}(?:,? (?:and )?{part})*"), part].map(|source| compile(&source))
@@ -232,8 +229,8 @@ fn counts(duration: &str) -> Counts {
     let mut counts = Counts::default();
     for part in DURATION[1].captures_iter(duration) {
         let count = part[1].trim_end_matches([' ', '-']).to_ascii_lowercase();
-        let count = match COUNTS.iter().position(|&word| word == count) {
-            Some(index) => index as f64 + 1.0,
+        let count = match number_of(&count) {
+            Some(count) => count as f64,
             None if count.starts_with("half") => 0.5,
             None => count.parse().unwrap_or(1.0),
         };

@@ -30,20 +30,21 @@ mod slips;
 mod twins;
 mod unevaluated;
 mod walk;
+mod wording;
 
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use jsonschema::error::{ValidationError, ValidationErrorKind};
-use rustc_hash::FxHashSet;
+
 use serde_json::Value;
 
 pub use decimal::Decimal;
 pub use monitor::{Checks, Monitor};
 pub use printer::Printer;
 pub use scan::{Event, Inside, Level, Scanner};
-pub use site::StringBound;
+pub use site::{Site, StringBound};
 
 use super::Needs;
 use super::rules::{Builder, Rules, Symbol};
@@ -52,6 +53,7 @@ use document::Document;
 use node::Graph;
 use outline::Outline;
 use plan::{Layout, Plan};
+use wording::Wording;
 
 /// A schema's grammar ends with this byte, which no JSON holds. So the end of a bare number is
 /// found as that of any other is.
@@ -72,12 +74,14 @@ pub struct Schema {
     pub literals: Vec<String>,
     pub referenced: Vec<Value>,
     outline: Option<Arc<Outline>>,
-    options: FxHashSet<String>,
+    wording: Wording,
     /// Whether any string has a format of date or time, or a greatest length.
     pub has_temporal: bool,
     pub has_bounds: bool,
     /// Whether its values have no opening quote or bracket, which would lead the model into them.
     pub is_bare: bool,
+    /// Whether a value that the model finds words for may also be `null` or `[]`.
+    pub may_be_absent: bool,
 }
 
 impl Schema {
@@ -135,7 +139,8 @@ impl Schema {
         });
         let schema = Self {
             outline,
-            options: graph.options().map(str::to_owned).collect(),
+            wording: Wording::new(&mut schema.clone(), &graph),
+            may_be_absent: plan.has_absence(),
             has_temporal: graph.patterns.iter().any(|pattern| pattern.is_temporal),
             has_bounds: graph.has_string_bounds(),
             is_bare,
@@ -174,11 +179,6 @@ impl Schema {
     /// `None` if the text is printed as it is decoded.
     pub fn printer(&self) -> Option<Printer> {
         self.outline.clone().map(Printer::new)
-    }
-
-    /// Whether some `enum` or `const` lists this string.
-    pub fn is_option(&self, text: &str) -> bool {
-        self.options.contains(text)
     }
 }
 

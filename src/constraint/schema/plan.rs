@@ -84,6 +84,19 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Whether some member may be `null` or `[]`, or else something that is no constant.
+    pub fn has_absence(&self) -> bool {
+        let is_constant = |layout: &Layout| matches!(layout, Layout::Exact(_));
+        self.layouts.values().skip(1).any(|layouts| {
+            let is_null = |it: &Layout| matches!(it, Layout::Exact(value) if value.is_null());
+            layouts.iter().any(is_null) && !layouts.iter().all(is_constant)
+        }) || self.layouts.values().flatten().any(|layout| match layout {
+            Layout::Array(arrays) => arrays.size.min == 0 && arrays.size.max > 0,
+            Layout::Object(fields) => !fields.or_null.is_empty(),
+            _ => false,
+        })
+    }
+
     fn finite_goals(&self, rewriter: &mut Rewriter) -> Result<FxHashSet<Goal>> {
         let mut finite = FxHashSet::default();
         loop {

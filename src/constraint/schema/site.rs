@@ -1,7 +1,5 @@
 //! What a schema says of one place in an output.
 
-use serde_json::Value;
-
 use super::Schema;
 use super::node::{Graph, Keyword, Kind, NodeId, Place, ROOT, pointer_to};
 use super::pattern::Pattern;
@@ -173,16 +171,6 @@ impl StringBound<'_> {
 }
 
 impl Graph {
-    /// The strings that some `enum` or `const` lists.
-    pub fn options(&self) -> impl Iterator<Item = &str> {
-        let keywords = self.nodes.iter().flat_map(|node| &node.keywords);
-        let values = keywords.flat_map(|keyword| match keyword {
-            Keyword::Values(values, _) => &values[..],
-            _ => &[],
-        });
-        values.filter_map(|value| Value::as_str(value))
-    }
-
     pub fn has_string_bounds(&self) -> bool {
         let mut keywords = self.nodes.iter().flat_map(|node| &node.keywords);
         keywords.any(|keyword| matches!(keyword, Keyword::AtMost(Kind::String, _)))

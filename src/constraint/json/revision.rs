@@ -1,0 +1,59 @@
+//! A change of course for an output.
+
+#[derive(Clone)]
+pub enum Cause {
+    Clipped,
+    /// The list that starts at `list` keeps its items up to `end`.
+    Looped {
+        list: usize,
+        end: usize,
+    },
+    /// The value stands in for one that the input does not give.
+    Absent,
+}
+
+/// What the normalized text must start with, or must not.
+#[derive(Clone)]
+pub struct Steer {
+    pub text: Vec<u8>,
+    pub is_wanted: bool,
+    /// How much of `text` stays as it was written, at most.
+    pub kept: usize,
+}
+
+impl Steer {
+    pub fn toward(kept: &[u8], added: &[u8]) -> Self {
+        Self {
+            text: [kept, added].concat(),
+            is_wanted: true,
+            kept: kept.len(),
+        }
+    }
+
+    /// Away from the first word of the string that starts at `string`. Forbidden any later, the
+    /// string would only be misspelled.
+    pub fn away_from(text: &[u8], string: usize, kept: usize) -> Self {
+        let rest = text[string + 1..].iter().skip(1);
+        let word = rest.take_while(|byte| !b" \"\\".contains(byte)).count();
+        Self {
+            text: text[..string + 2 + word].to_vec(),
+            is_wanted: false,
+            kept,
+        }
+    }
+}
+
+pub struct Revision {
+    pub cause: Cause,
+    pub pointer: String,
+    /// The best first. The first that the constraint allows is taken.
+    pub ways: Vec<Steer>,
+}
+
+/// A revision that holds while the output has at least this many tokens.
+pub struct Made {
+    pub tokens: usize,
+    pub cause: Cause,
+    pub pointer: String,
+    pub steer: Steer,
+}
