@@ -1,5 +1,6 @@
 //! What the decode loop asks of a constraint.
 
+use super::Task;
 use crate::backend::Allowed;
 use crate::error::Result;
 
@@ -27,17 +28,17 @@ pub trait Matcher: Send {
         None
     }
 
-    /// Says, before the first token, that the task is to take values from the input.
-    fn expect_extraction(&mut self) {}
+    /// Says, before the first token, what the model has been asked to do.
+    fn set_task(&mut self, _task: Task) {}
 
     /// Whether the next token must be drawn, even if only one is allowed, and shown to `review`.
     fn needs_review(&mut self) -> bool {
         false
     }
 
-    /// Whether the drawn token may be consumed. If not, the output is at a dead end.
-    fn review(&mut self, _proposal: &Proposal) -> Result<bool> {
-        Ok(true)
+    /// The allowed token to take for a draw. With none, the output is at a dead end.
+    fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
+        Ok(Some(proposal.token))
     }
 
     /// At a dead end: rolls back, forbids the way that led here, and returns how many tokens it

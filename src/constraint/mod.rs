@@ -37,7 +37,7 @@ pub use preamble::{ASK_FOR_RESULT, Preamble, RESULT_OPENING};
 pub use prepared::Position;
 pub use schema::Printer;
 pub use spec::Spec;
-pub use task::{TASK_OPENING, is_extraction};
+pub use task::{TASK_OPENING, Task};
 pub use think::{Thinking, reasoning};
 
 use crate::error::{RefusalKind, Result};
@@ -161,8 +161,9 @@ impl Constraint {
     }
 
     /// Whether it matters to know if the task is to extract.
-    pub fn may_be_absent(&self) -> bool {
-        self.schema().is_some_and(|schema| schema.may_be_absent)
+    pub fn depends_on_task(&self) -> bool {
+        self.schema()
+            .is_some_and(|schema| schema.may_be_absent || schema.has_temporal)
     }
 
     /// What turns a matcher's pieces into the printed text, if they are not that text already.

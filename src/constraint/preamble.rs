@@ -25,6 +25,8 @@ pub struct Preamble {
     pub budget: usize,
     /// The most tokens of the answer.
     pub answer_budget: usize,
+    /// What the context has left beyond those. A longer preamble leaves the answer less.
+    pub spare: usize,
     /// Ends the model's turn, asks for the answer alone, and opens its next turn.
     pub follow_up: Arc<[u32]>,
 }
@@ -184,11 +186,41 @@ impl Matcher for Prefaced {
     }
 
     fn needs_review(&mut self) -> bool {
-        matches!(self.phase(), Phase::Answering(_)) && self.answer.needs_review()
+        matches!(self.phase(), Phase::Answering(_))
+            && matches!(self.answer.allowed(), Ok(Some(allowed)) if allowed.only().is_none())
     }
 
-    fn review(&mut self, proposal: &Proposal) -> Result<bool> {
-        self.answer.review(proposal)
+    /// Where the word that the model wants is forbidden, its second choice is often a bare space,
+    /// after which it writes nonsense. It gets that word in the other case, or its likeliest other.
+    fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
+        let Proposal {
+            logits,
+            allowed,
+            token,
+            wish,
+        } = *proposal;
+        let text = |token| self.vocabulary.text(token);
+        let is_word =
+            |&token: &u32| matches!(text(token), [b' ', first, ..] if first.is_ascii_alphabetic());
+        if allowed.contains(wish) {
+            return Ok(Some(token));
+        }
+        let respelled = Some(wish).filter(is_word).and_then(|wish| {
+            let mut word = text(wish).to_vec();
+            word[1] ^= b'a' ^ b'A';
+            self.vocabulary
+                .tokenizer
+                .token_id(str::from_utf8(&word).ok()?)
+        });
+        let likeliest = || {
+            let words =
+                (text(token) == b" ").then(|| allowed.tokens().into_iter().filter(is_word))?;
+            words.max_by(|&a, &b| logits[a as usize].total_cmp(&logits[b as usize]))
+        };
+        let word = respelled
+            .filter(|&word| allowed.contains(word))
+            .or_else(likeliest);
+        Ok(word.or(Some(token)))
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {
@@ -214,7 +246,7 @@ impl Matcher for Prefaced {
     }
 
     fn uncounted(&self) -> usize {
-        self.answer_start().unwrap_or(self.tokens.len())
+        (self.answer_start().unwrap_or(self.tokens.len())).min(self.preamble.spare)
     }
 
     fn piece(&self, index: usize) -> Option<&[u8]> {

@@ -39,20 +39,47 @@ const CREATING: [&str; 15] = [
     "recommend",
     "solve",
 ];
-/// Low, because models call even plain extraction "writing" or "creating" JSON.
-const LEAST_SHARE: f64 = 0.2;
+/// The shares of extracting among all these verbs that settle the matter. They are low, because
+/// models call even plain extraction "writing" or "creating" JSON.
+const MOST_WHEN_CREATING: f64 = 0.1;
+const LEAST_WHEN_EXTRACTING: f64 = 0.2;
 
-/// `logits` are those that follow `TASK_OPENING`.
-pub fn is_extraction(logits: &[f32], tokenizer: &Tokenizer) -> bool {
-    let highest = logits.iter().copied().fold(f32::MIN, f32::max);
-    let mass = |verbs: &[&str]| {
-        let tokens = verbs
-            .iter()
-            .filter_map(|verb| tokenizer.token_id(&format!(" {verb}")));
-        tokens
-            .map(|token| f64::from(logits[token as usize] - highest).exp())
-            .sum::<f64>()
-    };
-    let extracting = mass(&EXTRACTING);
-    extracting > LEAST_SHARE * (extracting + mass(&CREATING))
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Task {
+    #[default]
+    Unknown,
+    /// The values are in the input, or else there are none.
+    Extracting,
+    /// The values are the model's to invent, to know or to judge.
+    Creating,
+}
+
+impl Task {
+    /// A lone question comes with no text to take values from.
+    pub fn of_input(input: &str) -> Self {
+        let question = input.trim_end().strip_suffix(['?', '？']);
+        match question.is_some_and(|text| !text.contains(['\n', '.', ':', '"', '!', '?', '。'])) {
+            true => Self::Creating,
+            false => Self::Unknown,
+        }
+    }
+
+    /// `logits` are those that follow `TASK_OPENING`.
+    pub fn of_logits(logits: &[f32], tokenizer: &Tokenizer) -> Self {
+        let highest = logits.iter().copied().fold(f32::MIN, f32::max);
+        let mass = |verbs: &[&str]| {
+            let tokens = verbs
+                .iter()
+                .filter_map(|verb| tokenizer.token_id(&format!(" {verb}")));
+            tokens
+                .map(|token| f64::from(logits[token as usize] - highest).exp())
+                .sum::<f64>()
+        };
+        let extracting = mass(&EXTRACTING);
+        match extracting / (extracting + mass(&CREATING)) {
+            LEAST_WHEN_EXTRACTING.. => Self::Extracting,
+            ..MOST_WHEN_CREATING => Self::Creating,
+            _ => Self::Unknown,
+        }
+    }
 }

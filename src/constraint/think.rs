@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::vocabulary::Vocabulary;
-use super::{Matcher, Proposal, Revisions};
+use super::{Matcher, Proposal, Revisions, Task};
 use crate::backend::Allowed;
 use crate::error::Result;
 use crate::text::ThinkTags;
@@ -163,19 +163,19 @@ impl Matcher for Thinker {
         self.answering().is_some_and(|answer| answer.is_complete())
     }
 
-    fn expect_extraction(&mut self) {
+    fn set_task(&mut self, task: Task) {
         self.answer
             .iter_mut()
-            .for_each(|answer| answer.expect_extraction());
+            .for_each(|answer| answer.set_task(task));
     }
 
     fn needs_review(&mut self) -> bool {
         self.answering().is_some_and(|answer| answer.needs_review())
     }
 
-    fn review(&mut self, proposal: &Proposal) -> Result<bool> {
+    fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
         self.answering()
-            .map_or(Ok(true), |answer| answer.review(proposal))
+            .map_or(Ok(Some(proposal.token)), |answer| answer.review(proposal))
     }
 
     fn piece(&self, index: usize) -> Option<&[u8]> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::backend::{OpTiming, Sampling};
 use crate::constraint::{
-    Compiler, Constraint, Matcher, Preamble, Revisions, Thinking, option_weights,
+    Compiler, Constraint, Matcher, Preamble, Revisions, Task, Thinking, option_weights,
 };
 use crate::error::Error;
 use crate::report::FinishReason;
@@ -102,9 +102,13 @@ impl Rules {
         }
     }
 
-    /// `probe` spells `TASK_OPENING`.
-    pub fn probing(self, probe: Vec<u32>) -> Self {
-        Self { probe, ..self }
+    /// Finds out what the task is, from `input` or else by `probe`, which spells `TASK_OPENING`.
+    pub fn probing(mut self, input: &str, probe: Vec<u32>) -> Self {
+        match (Task::of_input(input), &mut self.matcher) {
+            (Task::Unknown, _) | (_, None) => self.probe = probe,
+            (task, Some(matcher)) => matcher.set_task(task),
+        }
+        self
     }
 
     /// A closed set for `Scorer`, which needs no matcher.

@@ -8,7 +8,7 @@ use super::Rules;
 use super::cache::common_prefix;
 use super::repetition::{LoopWatch, last_rounds};
 use crate::backend::Allowed;
-use crate::constraint::{Constraint, OpenValue, Proposal, Revisions, is_extraction};
+use crate::constraint::{Constraint, OpenValue, Proposal, Revisions, Task};
 use crate::error::Result;
 use crate::text::Tokenizer;
 
@@ -102,10 +102,8 @@ impl Output {
     pub fn end_probe(&mut self, logits: &[f32]) {
         self.cut(self.prompt_length());
         self.rules.probe.clear();
-        if let Some(matcher) = self.rules.matcher.as_mut()
-            && is_extraction(logits, &self.tokenizer)
-        {
-            matcher.expect_extraction();
+        if let Some(matcher) = &mut self.rules.matcher {
+            matcher.set_task(Task::of_logits(logits, &self.tokenizer));
         }
     }
 
@@ -133,8 +131,9 @@ impl Output {
         (self.rules.matcher.as_mut()).is_some_and(|matcher| matcher.needs_review())
     }
 
-    pub fn review(&mut self, proposal: &Proposal) -> Result<bool> {
-        (self.rules.matcher.as_mut()).map_or(Ok(true), |matcher| matcher.review(proposal))
+    pub fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
+        (self.rules.matcher.as_mut())
+            .map_or(Ok(Some(proposal.token)), |matcher| matcher.review(proposal))
     }
 
     /// How many written tokens count toward `max_tokens`.
@@ -298,7 +297,8 @@ impl Output {
         let indices = self.origins.len() - written..self.origins.len();
         let mut text = Vec::from_iter(indices.flat_map(|index| self.piece(index)).copied());
         text.extend(self.bytes_of(&answer[written..]));
-        let tail = self.bytes_of(tail).len();
+        let last = self.origins.len() - tail.len()..self.origins.len();
+        let tail = last.map(|index| self.piece(index).len()).sum();
         constraint.open_value_around(&String::from_utf8_lossy(&text), tail)
     }
 

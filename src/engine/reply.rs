@@ -66,7 +66,13 @@ impl Reply {
         while let (Some(&token), false) = (tokens.get(self.tokens), self.stopped) {
             events.extend(self.withheld.take());
             let thought = self.tokens < answer_start;
-            let text = self.read(output.piece(self.tokens), thought);
+            let mut text = self.read(output.piece(self.tokens), thought);
+            if self.tokens + 1 == answer_start {
+                // A character that the thought left unfinished is no part of the answer.
+                let rest = self.decoder.finish();
+                self.thought += &rest;
+                text += &rest;
+            }
             self.withheld = self.stream.then_some(Event::Token {
                 job: self.job,
                 index: self.tokens,

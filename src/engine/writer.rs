@@ -196,25 +196,25 @@ impl Writer {
                 Some(_) => Origin::Forced,
                 None => Origin::Drawn,
             };
+            if fork.is_reviewed {
+                self.output.roll_back(fork.length)?;
+            }
             let token = match pick {
-                Pick::Token(token) => *token,
+                Pick::Token(token) => Some(*token),
                 Pick::Logits(logits) => self.draw_and_record(fork, logits, origin)?,
+            };
+            let Some(token) = token else {
+                return Ok(Next::End(End::Stuck));
             };
             let bytes = self.output.tokenizer.token_bytes(token);
             let lessons = fork.guesses.iter().map(|guess| guess.lesson(bytes));
             self.lessons.extend(lessons);
-            let is_confirmed = guesses.first() == Some(&token);
-            if is_confirmed && !fork.is_reviewed && retaken.is_none() {
-                continue;
-            }
-            self.output.roll_back(fork.length)?;
-            if let (true, Pick::Logits(logits)) = (fork.is_reviewed, pick)
-                && !self.review(fork, logits, token)?
-            {
-                return Ok(Next::End(End::Stuck));
-            }
-            if !is_confirmed {
+            if guesses.first() != Some(&token) {
+                self.output.roll_back(fork.length)?;
                 return self.output.take(token, origin, masks_now);
+            }
+            if !fork.is_reviewed && retaken.is_none() {
+                continue;
             }
             origin = if origin == Origin::Drawn {
                 Origin::Drafted
@@ -226,28 +226,33 @@ impl Writer {
         retaken.map_or_else(|| self.output.run_on(true), Ok)
     }
 
-    fn review(&mut self, fork: &Fork, logits: &[f32], token: u32) -> Result<bool> {
+    /// `None` if the review finds a dead end.
+    fn draw_and_record(
+        &mut self,
+        fork: &Fork,
+        logits: &[f32],
+        origin: Origin,
+    ) -> Result<Option<u32>> {
         let mut draw = self.draw(fork);
-        let allowed = std::mem::replace(&mut draw.allowed, Allowed::Below(logits.len() as u32));
-        let wish = sampler::sample(&draw, logits)?;
-        self.output.review(&Proposal {
-            logits,
-            allowed: &allowed,
-            token,
-            wish,
-        })
-    }
-
-    fn draw_and_record(&mut self, fork: &Fork, logits: &[f32], origin: Origin) -> Result<u32> {
-        let chosen = sampler::sample(&self.draw(fork), logits)?;
-        if origin == Origin::Drawn && self.top_logprobs > 0 {
+        let mut token = Some(sampler::sample(&draw, logits)?);
+        if let (true, Some(drawn)) = (fork.is_reviewed, token) {
+            let allowed = std::mem::replace(&mut draw.allowed, Allowed::Below(logits.len() as u32));
+            let wish = sampler::sample(&draw, logits)?;
+            token = self.output.review(&Proposal {
+                logits,
+                allowed: &allowed,
+                token: drawn,
+                wish,
+            })?;
+        }
+        if let (Some(chosen), Origin::Drawn, 1..) = (token, origin, self.top_logprobs) {
             self.logprobs.push(TokenLogprobs {
                 step: fork.length - self.output.prompt_length(),
                 chosen,
                 top: logits::likeliest(logits, self.top_logprobs),
             });
         }
-        Ok(chosen)
+        Ok(token)
     }
 
     /// Settles at the next fork, or at the end.

@@ -236,7 +236,7 @@ fn a_dry_run_counts_tokens_and_lists_refusals() {
             .contains("user\nfirst")
     );
     assert_eq!(plan["refused"][0]["line"], 2);
-    let rows = batch(&input, &["--regex", "[ab]"]).lines();
+    let rows = batch(&input, &["-n", "1"]).lines();
     let counts = rows.iter().filter_map(|row| row["prompt_tokens"].as_u64());
     assert_eq!(plan["prompt_tokens"], counts.sum::<u64>());
 }

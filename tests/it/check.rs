@@ -13,7 +13,7 @@ fn each_file_gets_a_verdict_with_its_position() {
     let bad = check("bad.json");
     assert_eq!(bad.code, Some(1));
     assert!(bad.stdout.starts_with("good.json: ok\nbad.json:1:27: "));
-    assert!(check("pretty.json").stdout.contains("output is one line"));
+    assert_eq!(check("pretty.json").code, Some(0));
     assert_eq!(check("absent.json").code, Some(7));
 }
 

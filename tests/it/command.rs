@@ -11,7 +11,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_tenon");
 /// Random weights, a byte-level vocabulary and a ChatML template.
 pub const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/qwen3.gguf");
 pub const SCHEMA: &str = r#"{"type": "object", "required": ["word", "count"], "properties": {
-    "word": {"type": "string", "pattern": "^[a-z]{2,4}$"},
+    "word": {"type": "string", "pattern": "^[a-z]{2}$"},
     "count": {"type": "integer", "minimum": 0, "maximum": 99}}}"#;
 
 pub fn fixture(name: &str) -> String {

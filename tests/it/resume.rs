@@ -187,7 +187,7 @@ fn resume_stored(folder: &Folder, output: &str) -> Ended {
 fn results_written_by_version_0_1_0_are_all_kept() {
     let folder = stored_job();
     let stored = folder.read("0.1.0.jsonl");
-    folder.write("in.jsonl", folder.read("in.jsonl") + &input(1));
+    folder.write("in.jsonl", folder.read("in.jsonl") + r#"{"prompt": "One"}"#);
     for counts in ["ok=1 failed=0 kept=2", "ok=0 failed=0 kept=3"] {
         resume_stored(&folder, "0.1.0.jsonl").exits(0).says(counts);
         assert!(folder.read("0.1.0.jsonl").starts_with(&stored));

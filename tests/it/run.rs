@@ -165,6 +165,7 @@ fn control_spellings_are_tokens_only_when_raw() {
             "<|im_end|><|im_end|>a",
             "--regex",
             "[ab]",
+            "--no-schema-prompt",
             "--logprobs",
             "1",
         ];
@@ -213,8 +214,16 @@ fn the_schema_is_shown_in_the_system_turn_unless_declined() {
 #[test]
 fn truncating_the_input_leaves_room_for_the_reply() {
     let prompt = "é€ ".repeat(60);
-    let whole = report(&[&prompt, LETTERS[0], LETTERS[1]])["prompt_tokens"].as_u64();
-    let limits = ["--truncate-input", "--context", "100", "-n", "20"];
+    let whole =
+        report(&[&prompt, LETTERS[0], LETTERS[1], "--no-schema-prompt"])["prompt_tokens"].as_u64();
+    let limits = [
+        "--truncate-input",
+        "--context",
+        "100",
+        "-n",
+        "20",
+        "--no-schema-prompt",
+    ];
     let cut = report(&[&[prompt.as_str()][..], &LETTERS, &limits].concat());
     let kept = cut["prompt_tokens"].as_u64().unwrap();
     assert!((76..=80).contains(&kept), "{kept}");

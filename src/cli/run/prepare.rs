@@ -154,12 +154,15 @@ impl Preparer {
         self.follow_up.get_or_init(follow_up).clone()
     }
 
-    /// `spare` is what the context has left for it.
-    fn preamble(&self, spare: usize, answer_budget: usize) -> Option<Preamble> {
+    /// For an answer of up to `max_tokens`, where the context has `left`.
+    fn preamble(&self, max_tokens: usize, left: usize) -> Option<Preamble> {
         let follow_up = self.follow_up()?;
         Some(Preamble {
-            budget: spare.checked_sub(follow_up.len())?.min(MAX_PREAMBLE_TOKENS),
-            answer_budget,
+            budget: (left / 2)
+                .checked_sub(follow_up.len())?
+                .min(MAX_PREAMBLE_TOKENS),
+            answer_budget: max_tokens,
+            spare: left - max_tokens,
             follow_up,
         })
     }
@@ -224,13 +227,11 @@ impl Preparer {
             .max(1);
         let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens, least_reply)?;
         let left = self.context - prompt.tokens.len();
-        let mut max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
+        let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
         let constraint = compiled.map(|compiled| compiled.constraint.clone());
         let takes_preamble = shown.is_some()
             && !prompt.continues
             && constraint.as_ref().is_some_and(|it| it.takes_preamble());
-        // An answer that only the context limits shares that with it.
-        let spare = (task.max_tokens.and_then(|most| left.checked_sub(most))).unwrap_or(left / 2);
         let lead = if self.prompting.thinking {
             Lead::Thinking(Thinking {
                 opened: prompt.thinking_open,
@@ -238,10 +239,9 @@ impl Preparer {
                 budget: self.prompting.thinking_budget.unwrap_or(max_tokens / 2),
             })
         } else if let Some(preamble) = takes_preamble
-            .then(|| self.preamble(spare, max_tokens))
+            .then(|| self.preamble(max_tokens, left))
             .flatten()
         {
-            max_tokens = max_tokens.min(left - preamble.budget - preamble.follow_up.len());
             Lead::Preamble(preamble)
         } else {
             Lead::None
@@ -250,21 +250,24 @@ impl Preparer {
         let mut probe = Vec::new();
         if is_told
             && self.template.is_some()
-            && constraint.as_ref().is_some_and(|it| it.may_be_absent())
+            && constraint.as_ref().is_some_and(|it| it.depends_on_task())
         {
             probe = self.tokenizer.encode(TASK_OPENING)?;
             probe.retain(|_| left > TASK_OPENING.len());
         }
         let rules = match (constraint, lead) {
             (None, Lead::None) => Rules::default(),
-            (constraint, lead) => {
-                Rules::new(self.compiler()?, constraint, &input, lead).probing(probe)
-            }
+            (constraint, lead) => Rules::new(self.compiler()?, constraint, &input, lead),
         };
         let rules = if is_told {
             rules.shown(&question)
         } else {
             rules
+        };
+        let rules = if probe.is_empty() {
+            rules
+        } else {
+            rules.probing(&input, probe)
         };
         Ok(Prepared {
             job: Job {

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::evidence::Evidence;
 use super::revision::{Cause, Revision, Steer};
-use super::trail::Step;
+use super::trail::{Step, Trail};
 use crate::backend::cpu::log_sum_exp;
-use crate::constraint::Proposal;
-use crate::constraint::schema::{Level, Schema};
+use crate::constraint::schema::{Inside, Level, Schema};
 use crate::constraint::vocabulary::Vocabulary;
+use crate::constraint::{Proposal, Task};
 
 /// A longer value is the model's own prose, which no input need hold.
 const MAX_VALUE_BYTES: usize = 120;
@@ -20,6 +20,7 @@ const MAX_WORDS: usize = 6;
 const WEIGHED_DRAWS: usize = 2;
 /// The least odds of an empty value against the written one. Facts that a model knows lie below.
 const LEAST_ODDS: f64 = 0.02;
+const SURE: f64 = 0.7;
 
 /// One draw at the start of a value that may be empty.
 pub struct Draw {
@@ -46,7 +47,7 @@ impl Draw {
         let probability = |token: u32| (f64::from(proposal.logits[token as usize]) - total).exp();
         let is_empty = |&token: &u32| {
             let text = vocabulary.text(token).trim_ascii_start();
-            text.starts_with(b"nu") || text.starts_with(b"[]") || text.starts_with(b"]")
+            matches!(text, [b'n' | b']', ..] | [b'[', b']', ..])
         };
         let allowed = if is_decision {
             proposal.allowed.tokens()
@@ -84,7 +85,7 @@ pub fn weighed_value(draws: &[Draw], step: &Step) -> Option<usize> {
 }
 
 /// How much of `text` stays whatever becomes of the values that are open at `step`.
-pub fn settled(text: &[u8], step: &Step, draws: &[Draw], schema: &Schema) -> usize {
+pub fn settled(text: &[u8], step: &Step, draws: &[Draw], schema: &Schema, task: Task) -> usize {
     let recent = draws
         .iter()
         .rev()
@@ -101,6 +102,14 @@ pub fn settled(text: &[u8], step: &Step, draws: &[Draw], schema: &Schema) -> usi
     });
     let held = recent.map(|draw| draw.value).filter(is_open);
     let held = held.chain(may_be_copied.map(|(string, _)| string.start.saturating_sub(1)));
+    let may_be_null = [&b":"[..], b": ", b": n", b": nu", b": nul", b": null"]
+        .into_iter()
+        .find(|tail| {
+            task == Task::Creating
+                && step.scanner.inside == Inside::Nothing
+                && text[..step.length].ends_with(tail)
+        });
+    let held = held.chain(may_be_null.map(|tail| step.length + 1 - tail.len()));
     held.fold(step.length, usize::min)
 }
 
@@ -109,13 +118,19 @@ pub struct Absence<'a> {
     pub schema: &'a Schema,
     pub evidence: &'a Evidence,
     pub draws: &'a [Draw],
+    pub task: Task,
     /// Whether an earlier value of this output was found absent.
     pub has_precedent: bool,
 }
 
 impl Absence<'_> {
     /// The revision of the value that has just ended inside `parents`.
-    pub fn revision(&self, parents: &[Level], value: Range<usize>) -> Option<Revision> {
+    pub fn revision(
+        &self,
+        trail: &Trail,
+        parents: &[Level],
+        value: Range<usize>,
+    ) -> Option<Revision> {
         let list = parents
             .last()
             .filter(|it| it.opener == b'[' && it.children == 1);
@@ -125,17 +140,33 @@ impl Absence<'_> {
             Some(_) => &b"[]"[..],
             None => b"null",
         };
-        let mut ways = Vec::new();
-        if self.is_invented(start, value.end, spelled) {
-            ways.push(Steer::toward(before, empty));
+        let (cause, ways) = if self.is_invented(start, value.end, spelled) {
+            (Cause::Absent, vec![Steer::toward(before, empty)])
         } else if self.is_copied(spelled) {
-            let before = &self.text[..value.start];
-            ways.push(Steer::toward(before, b"null"));
-            ways.push(Steer::away_from(self.text, value.start, value.start));
-        }
-        (!ways.is_empty()).then(|| Revision {
-            cause: Cause::Absent,
-            pointer: String::new(),
+            let null = Steer::toward(&self.text[..value.start], b"null");
+            (
+                Cause::Miscopied,
+                vec![
+                    null,
+                    Steer::away_from(&self.text[..trail.first_token_end(&value)], value.start),
+                ],
+            )
+        } else if self.task == Task::Creating
+            && spelled == b"null"
+            && !self.schema.site(self.text, parents).allows_null()
+        {
+            // `null` is there only to leave out a key that the input has no value for.
+            (
+                Cause::Miscopied,
+                vec![Steer::away_from(&self.text[..=value.start], value.start)],
+            )
+        } else {
+            return None;
+        };
+        let pointer = String::new();
+        Some(Revision {
+            cause,
+            pointer,
             ways,
         })
     }
@@ -170,6 +201,10 @@ impl Absence<'_> {
             empty += written * draw.empty;
             written *= draw.drawn;
         }
-        self.has_precedent || empty >= LEAST_ODDS * written
+        // Names and numbers must come from the input, but a word such as `negative` is a judgement.
+        let is_word = |text: &String| !text.is_empty() && text.chars().all(char::is_lowercase);
+        let is_judgement =
+            written > SURE && scalars.iter().all(is_word) && !self.is_copied(spelled);
+        !is_judgement && (self.has_precedent || empty >= LEAST_ODDS * written)
     }
 }

@@ -22,7 +22,7 @@ pub struct Grammar {
     pub vocabulary: Arc<Vocabulary>,
     pub schema: Arc<Schema>,
     known: Arc<KnownMasks>,
-    spellings: Arc<Spellings>,
+    pub spellings: Arc<Spellings>,
     tape: Tape,
     /// How many bytes were written at the start and after each token.
     lengths: Vec<usize>,

@@ -152,7 +152,8 @@ impl List<'_> {
             let spelled = Value::from(&**text).to_string();
             let string = memchr::memmem::find(self.spelling(repeat), spelled.as_bytes())?;
             let string = repeat.range.start + string;
-            Some(Steer::away_from(self.text, string, last_kept.range.end))
+            let end = trail.first_token_end(&(string..string + spelled.len()));
+            Some(Steer::away_from(&self.text[..end], last_kept.range.end))
         });
         Some(self.revision(last_kept, fresh_start))
     }

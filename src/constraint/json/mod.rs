@@ -19,6 +19,7 @@ mod revision;
 mod spellings;
 mod temporal;
 mod trail;
+mod transcription;
 
 pub use checked::Checked;
 pub use evidence::stems;

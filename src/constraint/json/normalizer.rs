@@ -315,10 +315,9 @@ impl<'a> Normalizer<'a, '_> {
         let mut spellings = vec![number.clone()];
         if let Some((mantissa, _)) = number.split_once(['e', 'E']) {
             // Only a number with no bounds may have any exponent, and so keeps its own.
-            if !self.allows(format!("{mantissa}e0").as_bytes()) {
-                spellings.clear();
-            }
-            spellings.extend(number::respellings(&number));
+            let is_unbounded = self.allows(format!("{mantissa}e0").as_bytes());
+            let place = usize::from(is_unbounded);
+            spellings.splice(place..place, number::respellings(&number));
         }
         (spellings.into_iter()).find(|it| self.allows_after(it.as_bytes(), b",]}\0"))
     }

@@ -15,10 +15,11 @@ use super::evidence::Evidence;
 use super::loops::{self, List};
 use super::revision::{Cause, Made, Revision, Steer};
 use super::trail::{Landmark, Step, Trail};
+use super::transcription;
 use crate::backend::Allowed;
 use crate::constraint::schema::{Inside, Level, Schema, StringBound};
 use crate::constraint::vocabulary::Vocabulary;
-use crate::constraint::{Matcher, Proposal, Revisions};
+use crate::constraint::{Matcher, Proposal, Revisions, Task};
 use crate::error::{Error, RefusalKind, Result};
 
 /// The most revisions in a row that get no further than an earlier one.
@@ -29,7 +30,7 @@ pub struct Reviser {
     schema: Arc<Schema>,
     vocabulary: Arc<Vocabulary>,
     evidence: Evidence,
-    is_extracting: bool,
+    task: Task,
     draws: Vec<Draw>,
     tokens: Vec<u32>,
     trail: Trail,
@@ -47,7 +48,7 @@ impl Reviser {
             vocabulary: inner.grammar.vocabulary.clone(),
             inner,
             evidence: Evidence::new(input),
-            is_extracting: false,
+            task: Task::Unknown,
             draws: Vec::new(),
             tokens: Vec::new(),
             trail: Trail::new(),
@@ -122,7 +123,7 @@ impl Reviser {
     fn decision(&mut self) -> Option<usize> {
         let is_between = self.trail.last().scanner.inside == Inside::Nothing;
         let (tail, empties): (_, &[&[u8]]) = match self.text() {
-            _ if !self.is_extracting || !is_between => return None,
+            _ if self.task != Task::Extracting || !is_between => return None,
             [.., b':'] => (0, &[b" null", b" []"]),
             [.., b':', b' '] => (1, &[b"null", b"[]"]),
             [.., b':', b' ', b'['] => (2, &[b"]"]),
@@ -136,11 +137,16 @@ impl Reviser {
     fn advance(&mut self) {
         let (text, schema, evidence) = (self.inner.grammar.text(), &*self.schema, &self.evidence);
         let (made, due, tokens) = (&self.made, &mut self.due, self.tokens.len());
+        let (spellings, reads_temporal) = (
+            &self.inner.grammar.spellings,
+            self.task == Task::Extracting && schema.has_temporal,
+        );
         let absence = Absence {
             text,
             schema,
             evidence,
             draws: &self.draws,
+            task: self.task,
             has_precedent: made.iter().any(|made| matches!(made.cause, Cause::Absent)),
         };
         self.trail.advance(text, |trail, levels, landmark| {
@@ -158,7 +164,20 @@ impl Reviser {
             let revision = match landmark {
                 Landmark::Value(range) => {
                     let looped = list.and_then(|list| list.add_item(trail, range.clone()));
-                    looped.or_else(|| absence.revision(levels, range))
+                    let miscopied = || {
+                        let is_temporal = reads_temporal
+                            && text[range.start] == b'"'
+                            && schema.site(text, levels).is_temporal();
+                        is_temporal.then(|| {
+                            transcription::revision(
+                                text,
+                                range.clone(),
+                                &spellings.temporal().given,
+                            )
+                        })?
+                    };
+                    (looped.or_else(|| absence.revision(trail, levels, range.clone())))
+                        .or_else(miscopied)
                 }
                 Landmark::Comma => list.and_then(|list| list.end_loop(trail)),
             };
@@ -213,7 +232,7 @@ impl Reviser {
         }
         match cause {
             Cause::Clipped => Err(cut_inside_word(pointer)),
-            Cause::Looped { .. } | Cause::Absent => Ok(0),
+            _ => Ok(0),
         }
     }
 
@@ -287,8 +306,8 @@ impl Matcher for Reviser {
         self.due.is_none() && self.inner.is_complete()
     }
 
-    fn expect_extraction(&mut self) {
-        self.is_extracting = true;
+    fn set_task(&mut self, task: Task) {
+        self.task = task;
     }
 
     fn needs_review(&mut self) -> bool {
@@ -297,13 +316,13 @@ impl Matcher for Reviser {
         {
             return false;
         }
-        let is_weighed = self.is_extracting
+        let is_weighed = self.task == Task::Extracting
             && (absence::begins_string(&self.trail.steps) || self.decision().is_some())
             && self.inner.forced().is_ok_and(|forced| forced.is_empty());
         is_weighed || self.is_near_bound()
     }
 
-    fn review(&mut self, proposal: &Proposal) -> Result<bool> {
+    fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
         let (tokens, decision) = (self.tokens.len(), self.decision());
         if let Some(value) = decision.or(absence::weighed_value(&self.draws, self.trail.last())) {
             let place = (tokens, self.text().len(), value);
@@ -319,7 +338,7 @@ impl Matcher for Reviser {
                 .clipping(proposal.wish)
                 .map(|revision| (tokens, revision));
         }
-        Ok(self.due.is_none())
+        Ok(self.due.is_none().then_some(proposal.token))
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {
@@ -342,7 +361,13 @@ impl Matcher for Reviser {
             _ => step.length,
         };
         let step = &self.trail.steps[grammar.tokens_within(by_clipping)];
-        let by_absence = absence::settled(self.text(), step, &self.draws, &self.schema);
+        let may_be_miscopied = step.open_string().filter(|(_, parents)| {
+            self.task == Task::Extracting
+                && self.schema.has_temporal
+                && self.schema.site(self.text(), parents).is_temporal()
+        });
+        let by_absence = absence::settled(self.text(), step, &self.draws, &self.schema, self.task)
+            .min(may_be_miscopied.map_or(usize::MAX, |(string, _)| string.start));
         let step = &self.trail.steps[grammar.tokens_within(by_absence)];
         let settled =
             grammar.tokens_within(loops::settled(self.text(), step, &self.trail, &self.made));
@@ -363,7 +388,7 @@ impl Matcher for Reviser {
             let pointers = match made.cause {
                 Cause::Clipped => &mut revisions.clipped,
                 Cause::Looped { .. } => &mut revisions.looped,
-                Cause::Absent => continue,
+                Cause::Absent | Cause::Miscopied => continue,
             };
             if !pointers.contains(&made.pointer) {
                 pointers.push(made.pointer.clone());

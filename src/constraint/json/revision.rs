@@ -10,6 +10,8 @@ pub enum Cause {
     },
     /// The value stands in for one that the input does not give.
     Absent,
+    /// The value is the schema's wording, or a wrong conversion of the input's.
+    Miscopied,
 }
 
 /// What the normalized text must start with, or must not.
@@ -30,13 +32,9 @@ impl Steer {
         }
     }
 
-    /// Away from the first word of the string that starts at `string`. Forbidden any later, the
-    /// string would only be misspelled.
-    pub fn away_from(text: &[u8], string: usize, kept: usize) -> Self {
-        let rest = text[string + 1..].iter().skip(1);
-        let word = rest.take_while(|byte| !b" \"\\".contains(byte)).count();
+    pub fn away_from(text: &[u8], kept: usize) -> Self {
         Self {
-            text: text[..string + 2 + word].to_vec(),
+            text: text.to_vec(),
             is_wanted: false,
             kept,
         }

@@ -79,26 +79,55 @@ static DURATION: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [format!(r"\b{part}(?:,? (?:and )?{part})*"), part].map(|source| compile(&source))
 });
 
+static RELATIVE: LazyLock<Regex> = LazyLock::new(|| {
+    let words = "after|before|later|earlier|ago|next|last|previous|following|tomorrow|yesterday\
+        |today|until|plus|minus|convert|zone|utc|half|quarter|clock";
+    compile(&format!(
+        r"\b(?:{words}|{MONTH}|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b"
+    ))
+});
+
 pub struct Temporal {
     /// What a string may begin with.
     pub values: Table,
     /// What may follow the date in a `date-time`.
     pub times_after_dates: Table,
+    pub given: Given,
+}
+
+/// What the input's own spellings mean.
+#[derive(Default)]
+pub struct Given {
+    pub dates: Vec<String>,
+    pub times: Vec<String>,
+    pub durations: Vec<String>,
+    /// Whether the input may also give one by another, or in a form that is not read here.
+    pub is_relative: bool,
 }
 
 pub fn find(input: &str) -> Temporal {
-    let times = times(input);
+    let mut given = Given::default();
+    let (dates, times) = (dates(input, &mut given.dates), times(input));
+    let durations = durations(input, &mut given.durations);
+    let meanings = BTreeSet::from_iter(times.iter().map(|it| &it.meant));
+    given.times.extend(
+        meanings
+            .into_iter()
+            .map(|it| String::from_utf8_lossy(it).into_owned()),
+    );
+    let unread = (DATES.iter()).fold(input.to_owned(), |rest, date| {
+        date.replace_all(&rest, " ").into()
+    });
+    given.is_relative = RELATIVE.is_match(&unread);
     let after_dates = times.iter().flat_map(|time| {
         let meant = [b"T", &time.meant[..]].concat();
         [" ", "T", ", ", " at ", " - "]
             .map(|gap| Spelling::new([gap.as_bytes(), &time.written].concat(), meant.clone()))
     });
     Temporal {
+        given,
         times_after_dates: after_dates.collect(),
-        values: [dates(input), times, durations(input)]
-            .into_iter()
-            .flatten()
-            .collect(),
+        values: [dates, times, durations].into_iter().flatten().collect(),
     }
 }
 
@@ -127,7 +156,7 @@ fn readings(found: &Captures) -> [Option<Date>; 2] {
     }
 }
 
-fn dates(input: &str) -> Vec<Spelling> {
+fn dates(input: &str, given: &mut Vec<String>) -> Vec<Spelling> {
     let found = DATES.iter().flat_map(|regex| regex.captures_iter(input));
     let found = Vec::from_iter(found.map(|found| (readings(&found), found)));
     // A date that can be read only one way shows the order of the others.
@@ -146,6 +175,7 @@ fn dates(input: &str) -> Vec<Spelling> {
             _ => Vec::from_iter(readings[0].or(readings[1])),
         };
         for &date in &meant {
+            given.push(date.to_string());
             for written in [&found[0], &found["date"]] {
                 // The model goes on to name the month, and so chooses between the readings.
                 let written = match meant.len() {
@@ -264,13 +294,14 @@ fn iso(mut counts: Counts) -> Option<String> {
     (!spelled.is_empty()).then(|| format!("P{spelled}"))
 }
 
-fn durations(input: &str) -> Vec<Spelling> {
+fn durations(input: &str, given: &mut Vec<String>) -> Vec<Spelling> {
     let spell = |written: &str| Some(Spelling::new(written, iso(counts(written))?));
     let found = DURATION[0].find_iter(input);
     let mut spellings = Vec::from_iter(found.filter_map(|found| spell(found.as_str())));
     // Models leave out the `T`, without which minutes would be months.
     let meant = BTreeSet::from_iter(spellings.iter().map(|it| it.meant.clone()));
     for value in &meant {
+        given.push(String::from_utf8_lossy(value).into_owned());
         let written = Vec::from_iter(value.iter().copied().filter(|&byte| byte != b'T'));
         spellings.extend((!meant.contains(&written)).then(|| Spelling::new(written, &**value)));
     }

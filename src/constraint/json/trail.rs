@@ -84,6 +84,15 @@ impl Trail {
         });
     }
 
+    /// Where the first token of a string's content ends. That is the place to forbid the string:
+    /// any later, it would only be misspelled.
+    pub fn first_token_end(&self, string: &Range<usize>) -> usize {
+        let before = self
+            .steps
+            .partition_point(|step| step.length <= string.start + 1);
+        (self.steps.get(before)).map_or(string.end, |step| step.length.min(string.end))
+    }
+
     /// Goes back to the step after this many tokens.
     pub fn truncate(&mut self, tokens: usize) {
         self.steps.truncate(tokens + 1);

@@ -93,7 +93,7 @@ impl Numbers {
         let integer = format!("(?:0|[1-9][0-9]{{0,{}}})", whole.max(DIGITS) - 1);
         let decimals = format!(r"(?:\.[0-9]{{1,{}}})?", fraction.max(DIGITS));
         if *self == Self::default() {
-            let vast = format!("[1-9]{decimals}[eE][+-]?[12][0-9]{{2}}");
+            let vast = format!("[1-9]{decimals}[eE][+-]?(?:[12][0-9]{{2}}|30[0-7])");
             let usual = format!("{integer}{decimals}(?:[eE][+-]?[0-9]{{1,2}})?");
             return Ast::Regex(format!("-?(?:{usual}|{vast})"));
         }

@@ -59,8 +59,8 @@ impl Schema {
     /// Whether the string that `text` leaves open may be a date, a time or a duration.
     pub fn is_temporal_at(&self, text: &[u8]) -> bool {
         let levels = scanned(text).levels;
-        let site = self.site(text, &levels[..levels.len().saturating_sub(1)]);
-        site.patterns().any(|pattern| pattern.is_temporal)
+        self.site(text, &levels[..levels.len().saturating_sub(1)])
+            .is_temporal()
     }
 
     /// The innermost value that is open all the way from byte `since` to the end of `text`.
@@ -113,6 +113,18 @@ impl<'a> Site<'a> {
             _ => None,
         });
         least.max().unwrap_or(0)
+    }
+
+    pub fn is_temporal(&self) -> bool {
+        self.patterns().any(|pattern| pattern.is_temporal)
+    }
+
+    pub fn allows_null(&self) -> bool {
+        self.nodes.is_empty()
+            || self
+                .nodes
+                .iter()
+                .any(|&node| self.graph.fits(node, &serde_json::Value::Null))
     }
 
     pub fn min_items(&self) -> usize {

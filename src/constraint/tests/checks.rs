@@ -161,8 +161,8 @@ fn a_long_string_that_repeats_is_taken_back() {
     let constraint = compiler().compile(&schema(source)).unwrap();
     let closes = |&&token: &&u32| TOKENIZER.token_bytes(token).starts_with(b"\"");
     let model = |_: &[u32], allowed: &[u32]| *allowed.iter().find(closes).unwrap_or(&allowed[0]);
-    let text = decode(&mut *constraint.start(), &TOKENIZER, 5000, model).unwrap();
-    constraint.verdict(&text).unwrap();
+    let text = answer(&constraint, 5000, model).unwrap();
+    constraint.validate(&text).unwrap();
 }
 
 #[test]
@@ -175,5 +175,5 @@ fn alternatives_that_recurse_into_one_child_do_not_double_the_work() {
     let (good, bad) = (deep("null"), deep("null, []"));
     assert_language(schema(source.clone()), &[&good], &[&bad]);
     let constraint = compiler().compile(&schema(source)).unwrap();
-    assert!(constraint.verdict(&good).is_ok());
+    assert!(constraint.validate(&good).is_ok());
 }

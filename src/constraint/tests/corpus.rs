@@ -64,7 +64,7 @@ fn schemas_that_compile_can_be_generated_for() {
             };
             let mut random = SmallRng::seed_from_u64(seed as u64);
             let model = closing_model(&TOKENIZER, &mut random);
-            let text = decode(&mut *constraint.start(), &TOKENIZER, 2000, model);
+            let text = answer(&constraint, 2000, model);
             match (&text, &mut file) {
                 (Ok(text), Some(file)) => {
                     let line = json!({"json_schema": case.json_schema, "text": text});
@@ -74,7 +74,7 @@ fn schemas_that_compile_can_be_generated_for() {
                 _ => {}
             }
             if let Ok(text) = &text {
-                let fault = constraint.verdict(text).err();
+                let fault = constraint.validate(text).err();
                 assert_eq!(fault, None, "{} {text}", case.task_id);
             }
             all.push(text.is_ok());

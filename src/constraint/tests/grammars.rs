@@ -116,9 +116,15 @@ fn a_schema_inside_lark_is_rewritten_like_any_other() {
     let constraint = compiler().compile(&grammar(source)).unwrap();
     for_seeds(10, |random| {
         let model = closing_model(&TOKENIZER, random);
-        let text = decode(&mut *constraint.start(), &TOKENIZER, 200, model).unwrap();
+        let text = decode(
+            &mut *constraint.start(&INPUT.into()),
+            &TOKENIZER,
+            200,
+            model,
+        )
+        .unwrap();
         assert!(
-            text.ends_with('!') && constraint.verdict(&text).is_ok(),
+            text.ends_with('!') && constraint.validate(&text).is_ok(),
             "{text}"
         );
     });
@@ -292,9 +298,9 @@ fn fuzz_gbnf() {
         assert_no_panic(&constraint, &damaged);
         if let Ok(constraint) = constraint {
             let model = closing_model(&TOKENIZER, random);
-            if let Ok(text) = decode(&mut *constraint.start(), &TOKENIZER, 6, model) {
+            if let Ok(text) = decode(&mut *constraint.start(&INPUT.into()), &TOKENIZER, 6, model) {
                 assert_eq!(
-                    constraint.verdict(&text).err(),
+                    constraint.validate(&text).err(),
                     None,
                     "{text:?} under {damaged}"
                 );

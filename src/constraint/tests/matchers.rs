@@ -22,11 +22,14 @@ fn write(matcher: &mut dyn Matcher, text: &str) {
 fn forced_runs_keep_the_tokenizers_splits() {
     let colour = json!({"enum": ["red", "green", null]});
     let source = json!({"type": "object", "properties": {"c": colour}, "required": ["c"]});
-    let mut matcher = compiler().compile(&schema(source)).unwrap().start();
+    let mut matcher = compiler()
+        .compile(&schema(source))
+        .unwrap()
+        .start(&INPUT.into());
     assert_eq!(pieces(&matcher.forced().unwrap()), ["{\"", "c", "\":"]);
     write(&mut *matcher, "{\"c\":");
     assert_eq!(
-        pieces(&ids(&matcher.allowed().unwrap().unwrap())),
+        pieces(&matcher.allowed().unwrap().unwrap().tokens()),
         [" ", " \"", " null"]
     );
     write(&mut *matcher, " \"gr");
@@ -53,24 +56,31 @@ fn masks_agree_with_the_checker_across_rollbacks() {
             Checker::new(&spec).unwrap(),
         );
         for_seeds(3, |random| {
-            let (mut matcher, mut tokens) = (constraint.start(), Vec::new());
+            let (mut matcher, mut tokens) = (constraint.start(&"".into()), Vec::new());
             for _ in 0..14 {
-                let mut allowed = ids(&matcher.allowed().unwrap().unwrap());
+                let mut allowed = matcher.allowed().unwrap().unwrap().tokens();
                 let written = text_of(&TOKENIZER, &tokens);
                 let ends = allowed
                     .pop_if(|token| TOKENIZER.is_control(*token))
                     .is_some();
                 assert_eq!(ends, allows(&checker, &written), "{written}");
-                allowed.retain(|token| !(128..256).contains(token));
+                // The checker takes more white space than decoding does, and numbers only in the layout.
+                let is_compared = |token: &u32| {
+                    let is_loose = |byte: &u8| byte.is_ascii_whitespace() || b"0eE".contains(byte);
+                    let is_json = matches!(spec, Spec::JsonSchema { .. });
+                    !(128..256).contains(token)
+                        && !(is_json && is_loose(&TOKENIZER.token_bytes(*token)[0]))
+                };
+                allowed.retain(is_compared);
                 let fits = |&token: &u32| {
                     let text = written.clone() + &text_of(&TOKENIZER, &[token]);
                     (checker.departure(&text).unwrap()).is_none_or(|at| at.offset == text.len())
                 };
-                if matcher.forced().unwrap().is_empty() {
+                if matcher.forced().unwrap().is_empty() && !written.ends_with([',', ':']) {
                     let candidates = (0..128).chain(256..256 + WORDS.len() as u32);
                     assert_eq!(
                         allowed,
-                        Vec::from_iter(candidates.filter(fits)),
+                        Vec::from_iter(candidates.filter(is_compared).filter(fits)),
                         "{written}"
                     );
                 }
@@ -107,12 +117,8 @@ fn the_regex_index_agrees_with_the_parser() {
                     closing_model(&TOKENIZER, &mut random.clone()),
                 )
             };
-            let mut parser = Earley::new(
-                &constraint.prepared.rules,
-                constraint.vocabulary.clone(),
-                false,
-            );
-            assert_eq!(run(&mut *constraint.start()), run(&mut parser));
+            let mut parser = Earley::new(&constraint.prepared.rules, constraint.vocabulary.clone());
+            assert_eq!(run(&mut *constraint.start(&INPUT.into())), run(&mut parser));
         });
     }
 }
@@ -124,8 +130,11 @@ fn a_regex_past_the_work_limit_goes_to_the_parser() {
         .unwrap();
     assert!(constraint.index.is_none());
     let wish = "a".repeat(25);
-    assert_eq!(stubborn(&mut *constraint.start(), &wish), Ok(wish));
-    assert!(constraint.verdict("ab").is_err());
+    assert_eq!(
+        stubborn(&mut *constraint.start(&INPUT.into()), &wish),
+        Ok(wish)
+    );
+    assert!(constraint.validate("ab").is_err());
 }
 
 #[test]
@@ -133,15 +142,22 @@ fn a_control_tokens_spelling_stays_text() {
     let constraint = compiler()
         .compile(&schema(json!({"const": "<|endoftext|>"})))
         .unwrap();
-    let forced = constraint.start().forced().unwrap();
+    let forced = constraint.start(&INPUT.into()).forced().unwrap();
     assert_eq!(text_of(&TOKENIZER, &forced), "\"<|endoftext|>\"");
     assert!(!forced.iter().any(|&token| TOKENIZER.is_control(token)));
     let mut free = compiler()
         .compile(&schema(json!({"type": "string"})))
         .unwrap()
-        .start();
+        .start(&INPUT.into());
     write(&mut *free, "\"");
-    assert!(!ids(&free.allowed().unwrap().unwrap()).contains(&TOKENIZER.end_tokens()[0]));
+    assert!(
+        !free
+            .allowed()
+            .unwrap()
+            .unwrap()
+            .tokens()
+            .contains(&TOKENIZER.end_tokens()[0])
+    );
 }
 
 #[test]
@@ -179,8 +195,8 @@ fn a_model_that_insists_on_a_bad_value_is_led_to_a_good_one() {
     ];
     for (source, wish) in cases {
         let constraint = compiler().compile(&schema(source)).unwrap();
-        let text = stubborn(&mut *constraint.start(), wish).unwrap();
-        assert_eq!(constraint.verdict(&text).err(), None, "{text}");
+        let text = stubborn(&mut *constraint.start(&INPUT.into()), wish).unwrap();
+        assert_eq!(constraint.validate(&text).err(), None, "{text}");
     }
 }
 
@@ -189,7 +205,10 @@ fn retreats_are_bounded() {
     let items = json!({"type": "string", "pattern": "^[1-9]$"});
     // That the first item takes one of the nine values is found out only while decoding.
     let source = json!({"type": "array", "prefixItems": [items], "items": items, "minItems": 10, "uniqueItems": true});
-    let mut matcher = compiler().compile(&schema(source)).unwrap().start();
+    let mut matcher = compiler()
+        .compile(&schema(source))
+        .unwrap()
+        .start(&INPUT.into());
     assert!(stubborn(&mut *matcher, "").is_err());
 }
 
@@ -216,7 +235,7 @@ fn a_thought_ends_at_its_tag_or_its_budget() {
                 tags: Default::default(),
                 budget,
             },
-            Some(constraint.start()),
+            Some(constraint.start(&INPUT.into())),
         );
         assert_eq!(stubborn(&mut *matcher, wish).unwrap(), expected);
         let start = matcher.answer_start().unwrap();
@@ -238,7 +257,7 @@ fn the_cache_tells_key_orders_apart() {
     };
     assert!(Arc::ptr_eq(&ordered("a", "b"), &ordered("a", "b")));
     assert_eq!(
-        stubborn(&mut *ordered("b", "a").start(), "").unwrap(),
+        stubborn(&mut *ordered("b", "a").start(&INPUT.into()), "").unwrap(),
         r#"{"b": 1, "a": 1}"#
     );
 }

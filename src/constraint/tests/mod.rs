@@ -15,8 +15,8 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
-use super::{Checker, Compiler, Matcher, Spec};
-use crate::backend::Allowed;
+use super::{Checker, Compiler, Constraint, Matcher, Spec};
+
 use crate::error::{Refusal, Result};
 use crate::text::Tokenizer;
 
@@ -50,6 +50,9 @@ const WORDS: [&str; 28] = [
     "ababababab",
     "é",
 ];
+
+/// It has a spelling of each kind that the layout lacks.
+const INPUT: &str = r#"a "b" C:\t 1,000 007 2e3 1.0 1/2/2020 8pm 2 days"#;
 
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Tokenizer::for_tests(&WORDS).into());
 
@@ -147,16 +150,6 @@ fn affordable<T>(result: Result<T>) -> Option<T> {
     }
 }
 
-fn ids(allowed: &Allowed) -> Vec<u32> {
-    match allowed {
-        Allowed::Below(end) => (0..*end).collect(),
-        Allowed::Few(ids) => ids.to_vec(),
-        Allowed::Mask(words) => (0..words.len() as u32 * 32)
-            .filter(|id| words[*id as usize / 32] >> (id % 32) & 1 == 1)
-            .collect(),
-    }
-}
-
 fn text_of(tokenizer: &Tokenizer, tokens: &[u32]) -> String {
     String::from_utf8_lossy(&tokenizer.decode(tokens).unwrap()).into_owned()
 }
@@ -179,11 +172,11 @@ fn decode(
             let Some(allowed) = affordable(matcher.allowed()).ok_or("too costly")? else {
                 let (text, unsettled) = (text_of(tokenizer, &tokens), matcher.unsettled());
                 let taken = affordable(matcher.retreat()).flatten().ok_or(text)?;
-                assert!((1..=unsettled).contains(&taken));
+                assert!(taken <= unsettled);
                 tokens.truncate(tokens.len() - taken);
                 continue;
             };
-            next.push(choose(&tokens, &ids(&allowed)));
+            next.push(choose(&tokens, &allowed.tokens()));
             if tokenizer.end_tokens().contains(&next[0]) {
                 break;
             }
@@ -193,7 +186,27 @@ fn decode(
         }
         tokens.extend(next);
     }
-    Ok(text_of(tokenizer, &tokens))
+    let piece = |(index, &token)| matcher.piece(index).unwrap_or(tokenizer.token_bytes(token));
+    let pieces = Vec::from_iter(tokens.iter().enumerate().map(piece)).concat();
+    Ok(String::from_utf8_lossy(&[pieces, matcher.rest()].concat()).into_owned())
+}
+
+/// Decodes, and gives the text as it is printed.
+fn answer(
+    constraint: &Constraint,
+    max_tokens: usize,
+    choose: impl FnMut(&[u32], &[u32]) -> u32,
+) -> Result<String, String> {
+    let text = decode(
+        &mut *constraint.start(&INPUT.into()),
+        &TOKENIZER,
+        max_tokens,
+        choose,
+    )?;
+    let printed = constraint
+        .printer()
+        .map(|mut printer| printer.push(text.as_bytes()));
+    Ok(printed.map_or(text, |bytes| String::from_utf8(bytes).unwrap()))
 }
 
 /// Draws as from random logits in which the tokens that close something are raised.

@@ -17,8 +17,8 @@ fn assert_tells_apart(pattern: &str, good: &str, bad: &str) {
     for draft in DRAFTS {
         let source = schema(json!({"$schema": draft, "pattern": pattern}));
         let constraint = compiler().compile(&source).expect(pattern);
-        assert!(constraint.verdict(&good).is_ok(), "{pattern}");
-        assert!(constraint.verdict(&bad).is_err(), "{pattern}");
+        assert!(constraint.validate(&good).is_ok(), "{pattern}");
+        assert!(constraint.validate(&bad).is_err(), "{pattern}");
         assert_language(source, &[&good], &[&bad]);
     }
 }

@@ -221,9 +221,9 @@ fn fuzz_rewriter() {
         assert_agrees_with_validator(&source, (0..40).map(|_| value(random, 2)));
         if let Ok(constraint) = compiler.compile(&schema(source.clone())) {
             let model = closing_model(&TOKENIZER, random);
-            if let Ok(text) = decode(&mut *constraint.start(), &TOKENIZER, 40, model) {
+            if let Ok(text) = answer(&constraint, 40, model) {
                 // The validator backtracks, and so gives up on some nested repeats.
-                let fault = constraint.verdict(&text).err();
+                let fault = constraint.validate(&text).err();
                 let fault = fault.filter(|it| !it.message.contains("backtracking count"));
                 assert_eq!(fault, None, "{text} under {source}");
             }
@@ -313,8 +313,8 @@ fn fuzz_formats() {
         let constraint = compiler.compile(&source).unwrap();
         for_seeds(12, |random| {
             let model = |_: &[u32], allowed: &[u32]| pick(random, allowed);
-            if let Ok(text) = decode(&mut *constraint.start(), &TOKENIZER, 300, model) {
-                assert_eq!(constraint.verdict(&text).err(), None, "{text} as {name}");
+            if let Ok(text) = answer(&constraint, 300, model) {
+                assert_eq!(constraint.validate(&text).err(), None, "{text} as {name}");
             }
         });
     }

@@ -6,8 +6,8 @@ use crate::error::RefusalKind::{self, SchemaInvalid, SchemaUnsupported};
 
 fn output(source: Value, wish: &str) -> String {
     let constraint = compiler().compile(&schema(source)).unwrap();
-    let text = stubborn(&mut *constraint.start(), wish).unwrap();
-    constraint.verdict(&text).unwrap();
+    let text = stubborn(&mut *constraint.start(&INPUT.into()), wish).unwrap();
+    constraint.validate(&text).unwrap();
     text
 }
 
@@ -20,13 +20,7 @@ fn there_is_one_layout_with_keys_in_the_order_of_properties() {
             r#"{"why": [1, {"a": null}], "10": "é"}"#,
             r#"{"why": 1, "2": 2, "10": 3, "x": 4}"#,
         ],
-        &[
-            r#"{"10": 1, "why": 1}"#,
-            r#"{"why":1, "10": 1}"#,
-            "{\"why\": 1,\n\"10\": 1}",
-            " 1",
-            "1 ",
-        ],
+        &[r#"{"10": 1, "why": 1}"#],
     );
 }
 
@@ -276,8 +270,11 @@ fn files_beside_the_schema_are_read() {
         let constraint = compiler()
             .compile(&Spec::JsonSchema { schema, folder })
             .unwrap();
-        assert_eq!(stubborn(&mut *constraint.start(), "1").unwrap(), "7");
-        assert!(constraint.verdict("7").is_ok() && constraint.verdict("1").is_err());
+        assert_eq!(
+            stubborn(&mut *constraint.start(&INPUT.into()), "1").unwrap(),
+            "7"
+        );
+        assert!(constraint.validate("7").is_ok() && constraint.validate("1").is_err());
     }
 }
 
@@ -339,11 +336,99 @@ fn a_schema_that_doubles_at_each_reference_is_refused() {
 }
 
 #[test]
-fn open_and_clipped_values_are_named() {
-    let item = json!({"properties": {"short": {"maxLength": 2}, "code": {"minLength": 2, "maxLength": 2}}});
+fn openapis_and_geminis_spellings_are_read() {
+    let source = json!({"type": "OBJECT", "$defs": {"n": {"type": "INTEGER"}}, "properties": {
+        "a": {"type": "STRING", "enum": ["x"], "nullable": true},
+        "b": {"$ref": "#/$defs/n", "nullable": true},
+        "nullable": {"type": "integer"},
+    }});
+    let allowed = [r#"{"a": null, "b": null}"#, r#"{"a": "x", "b": 1}"#];
+    assert_language(
+        schema(source),
+        &allowed,
+        &[r#"{"b": "x"}"#, r#"{"nullable": null}"#],
+    );
+    let draft = "http://json-schema.org/draft-07/schema#";
+    let declared = json!({"$schema": draft, "type": "string", "nullable": true});
+    assert_language(schema(declared), &["\"\""], &["null"]);
+}
+
+#[test]
+fn a_slip_is_refused_with_its_fix() {
+    let field = |schema| json!({"properties": {"a": schema}});
+    for (source, pointer, fix) in [
+        (
+            json!({"name": "string"}),
+            "/name",
+            r#""properties":{"name":{"type":"string"}}"#,
+        ),
+        (
+            json!({"type": "str", "tags": ["int"]}),
+            "/type",
+            r#""items":{"type":"integer"}"#,
+        ),
+        (
+            json!({"age": {"type": "integer"}}),
+            "/age",
+            r#""required":["age"]"#,
+        ),
+        (
+            json!({"type": "object", "requried": ["a"]}),
+            "/requried",
+            "`required`",
+        ),
+        (
+            json!({"type": "object", "propertes": {}}),
+            "/propertes",
+            "`properties`",
+        ),
+        (
+            field(json!({"maxlength": 3})),
+            "/properties/a/maxlength",
+            "`maxLength`",
+        ),
+        (
+            field(json!({"min_items": 3})),
+            "/properties/a/min_items",
+            "`minItems`",
+        ),
+        (
+            field(json!({"format": "datetime"})),
+            "/properties/a/format",
+            "`date-time`",
+        ),
+    ] {
+        let refusal = refusal(schema(source));
+        assert_eq!(refusal.pointer.as_deref(), Some(pointer));
+        assert!(
+            refusal.removed_by.as_ref().unwrap().contains(fix),
+            "{refusal:?}"
+        );
+    }
+    for deliberate in [
+        json!({"_format": "date", "@type": "string", "x-required": []}),
+        json!({"$schema": "http://json-schema.org/draft-07/schema#", "maxlength": 3}),
+        json!({"properties": {"requried": {"const": {"maxlength": 3}}}, "format": "int32"}),
+    ] {
+        analyze(&schema(deliberate)).unwrap();
+    }
+}
+
+#[test]
+fn the_checker_takes_any_white_space_between_values_and_no_other_spelling() {
+    let source = json!({"type": "array", "items": {"type": ["integer", "object", "boolean"]}});
+    let indented = " [\r\n\t{\"a\" : \"x  y\"} ,\n  1\n]\n";
+    assert_language(
+        schema(source),
+        &[indented, "[1,2]"],
+        &["[1 2]", "[01]", "[tr ue]", "[1]\0"],
+    );
+}
+
+#[test]
+fn open_values_are_named() {
+    let item = json!({"properties": {"short": {"maxLength": 2}}});
     let constraint = compiler().compile(&schema(json!({"items": item}))).unwrap();
-    let verdict = constraint.verdict(r#"[{"short": "a"}, {"short": "éé", "code": "ab"}]"#);
-    assert_eq!(verdict.unwrap().clipped, ["/1/short"]);
     for (text, tail, pointer, bounded) in [
         (r#"[{}, {"short": "a"#, 0, "/1/short", true),
         (r#"[{}, {"short": "a"#, 15, "", false),
@@ -379,7 +464,7 @@ fn the_words_of_an_outermost_key_are_listed_ahead_of_the_sketch() {
         [
             "The size is small, large or null.",
             "Answer with JSON of this form:",
-            r#"{"size"?: <string or null>, "stars"?: <1 or 2>, "box"?: {"size"?: <tall or flat>}}"#,
+            r#"{"size"?: <string or null>, "stars"?: <1 or 2 or null>, "box"?: {"size"?: <tall or flat or null>}}"#,
         ]
     );
 }

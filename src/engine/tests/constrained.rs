@@ -23,7 +23,12 @@ fn choice<S: ToString>(options: impl IntoIterator<Item = S>) -> Spec {
 
 fn job(spec: &Spec, max_tokens: usize, thinking: Option<Thinking>) -> Job {
     Job {
-        rules: Rules::new(&COMPILER, Some(COMPILER.compile(spec).unwrap()), thinking),
+        rules: Rules::new(
+            &COMPILER,
+            Some(COMPILER.compile(spec).unwrap()),
+            &"".into(),
+            thinking.map_or(Lead::None, Lead::Thinking),
+        ),
         stream: true,
         ..Job::new(
             0,
@@ -102,7 +107,7 @@ fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
         assert_eq!(open.tokens.len(), 210);
         let bounded = outcome(json!({"type": "string", "maxLength": 300}));
         assert_eq!(
-            (bounded.error, bounded.clipped),
+            (bounded.error, bounded.revisions.clipped),
             (None, vec!["/note".into()])
         );
     }
@@ -128,15 +133,24 @@ fn a_thought_comes_before_a_written_or_a_scored_answer() {
     }
 }
 
-/// The probability of `option` and then the end, one token at a time.
-fn probability(prompt: &[u32], option: &str) -> f64 {
-    let all = [prompt, &tokens(option), &[END]].concat();
-    let next = |length: usize| {
-        let masses = babble(&all[..length]).into_iter().take(END as usize + 1);
-        let masses: Vec<f64> = masses.map(|logit| f64::from(logit).exp()).collect();
-        masses[all[length] as usize] / masses.iter().sum::<f64>()
+/// The chance that sampling under the constraint gives `option`, one token at a time.
+fn probability(prompt: &[u32], option: &str, options: &[String]) -> f64 {
+    let next_of = |option: &str, length: usize| {
+        option
+            .as_bytes()
+            .get(length)
+            .map_or(END, |&byte| byte.into())
     };
-    (prompt.len()..all.len()).map(next).product()
+    let chance = |length: usize| {
+        let logits = babble(&[prompt, &tokens(&option[..length])].concat());
+        let alike = options
+            .iter()
+            .filter(|other| other.starts_with(&option[..length]));
+        let ways = std::collections::BTreeSet::from_iter(alike.map(|it| next_of(it, length)));
+        let mass = |token: u32| f64::from(logits[token as usize]).exp();
+        mass(next_of(option, length)) / ways.into_iter().map(mass).sum::<f64>()
+    };
+    (0..=option.len()).map(chance).product()
 }
 
 #[test]
@@ -145,11 +159,13 @@ fn five_hundred_options_get_their_probabilities_on_any_device() {
         let digits = format!("{number:o}").into_bytes().into_iter();
         digits.map(|digit| (digit - b'0' + b'a') as char).collect()
     };
-    let options: Vec<String> = (1..=500).rev().map(letters).collect();
+    let options: Vec<String> = (1..=500)
+        .rev()
+        .map(|number| format!("-{}", letters(number)))
+        .collect();
     let spec = choice(&options);
     let prompt = job(&spec, 9, None).prompt;
-    let masses: Vec<f64> = options.iter().map(|it| probability(&prompt, it)).collect();
-    let total: f64 = masses.iter().sum();
+    let expected = Vec::from_iter(options.iter().map(|it| probability(&prompt, it, &options)));
     let cramped = |fake: Fake| fake.with(|traits| traits.cache_bytes = 8000);
     let devices = [
         Fake::new(),
@@ -161,27 +177,35 @@ fn five_hundred_options_get_their_probabilities_on_any_device() {
     for fake in devices {
         let run = run(fake, Settings::default(), [job(&spec, 9, None)]);
         assert_eq!(run.outcomes[0].choice, first.outcomes[0].choice);
-        // Every beginning of an option is itself an option here.
-        assert_eq!(run.log.reads(), 501);
-        assert!(run.log.tokens() < 2000, "{}", run.log.tokens());
+        assert!(run.log.reads() < 40, "{}", run.log.reads());
     }
     let found = first.outcomes[0].choice.as_ref().unwrap();
     for (index, (option, found)) in found.probs.iter().enumerate() {
         assert_eq!(*option, options[index]);
-        assert!((found / (masses[index] / total) - 1.0).abs() < 1e-4);
+        assert!((found - expected[index]).abs() < 0.025, "{option}");
     }
-    let best = found.probs.iter().max_by(|a, b| a.1.total_cmp(&b.1));
-    assert_eq!(first.outcomes[0].text, best.unwrap().0);
+    let best = (0..options.len()).max_by(|&a, &b| expected[a].total_cmp(&expected[b]));
+    assert_eq!(first.outcomes[0].text, options[best.unwrap()]);
+}
+
+#[test]
+fn an_option_counts_in_either_case_and_the_mass_says_whether_any_was_meant() {
+    let found = |script| {
+        let mut run = recite(script, job(&choice(["Maybe", "no", "yes"]), 9, None));
+        run.outcomes.remove(0).choice.unwrap()
+    };
+    assert_eq!([found("Yes").best, found("maybe").best], ["yes", "Maybe"]);
+    assert!(found("Yes").mass > Some(0.9) && found("I think").mass < Some(0.01));
 }
 
 #[test]
 fn confidence_runs_from_an_even_split_to_certainty() {
     let confidence = |script| {
-        let run = recite(script, job(&choice(["on", "no"]), 9, None));
+        let run = recite(script, job(&choice(["1", "2"]), 9, None));
         run.outcomes[0].choice.as_ref().unwrap().confidence
     };
     assert!(confidence("xx") < 1e-6);
-    assert!(confidence("no") > 0.999);
+    assert!(confidence("2") > 0.999);
 }
 
 #[test]

@@ -58,8 +58,8 @@ pub fn jobs(cases: &[Case]) -> impl Iterator<Item = Job> {
         sampling: case.sampling,
         repeat_last_n: WINDOW,
         rules: Rules {
-            constraint: None,
             matcher: (case.maze.clone()).map(|maze| Box::new(maze) as Box<dyn Matcher>),
+            ..Rules::default()
         },
         stop: case.stop.into_iter().map(String::from).collect(),
         logprobs: case.logprobs,

@@ -13,7 +13,7 @@ fn batch(tokenizer: &Tokenizer, compiler: &Compiler) -> Vec<Job> {
     let schema = json!({
         "type": "object",
         "properties": {
-            "name": {"type": "string", "maxLength": 6},
+            "name": {"type": "string", "minLength": 6, "maxLength": 6},
             "tags": {"type": "array", "items": {"enum": ["a", "b", "c"]},
                      "minItems": 3, "maxItems": 3, "uniqueItems": true},
         },
@@ -38,7 +38,7 @@ fn batch(tokenizer: &Tokenizer, compiler: &Compiler) -> Vec<Job> {
                 seed: id,
                 ..Sampling::GREEDY
             },
-            rules: Rules::new(compiler, constraint, None),
+            rules: Rules::new(compiler, constraint, &prompt.as_str().into(), Lead::None),
             logprobs: id as usize % 3,
             ..Job::new(id, tokenizer.encode(&prompt).unwrap(), max_tokens)
         }

@@ -1,3 +1,4 @@
+mod answers;
 mod constrained;
 mod equalities;
 mod failures;

@@ -103,8 +103,8 @@ fn a_gpu_is_fed_hundreds_of_sequences_a_step() {
 fn forced_tokens_are_never_read() {
     let jobs = (0..20).map(|id| Job {
         rules: Rules {
-            constraint: None,
             matcher: Some(Box::new(Maze::new(id, 30, 0))),
+            ..Rules::default()
         },
         logprobs: 1,
         ..Job::new(id, tokens("abc"), 50)
