@@ -133,6 +133,16 @@ impl Checked {
             return Ok(passes);
         }
         let mut passes = self.after(&more).is_some();
+        let written = self.vocabulary.text(token).to_vec();
+        if passes
+            && more.added.last().is_some_and(u8::is_ascii_digit)
+            && written.trim_ascii_end() != written
+        {
+            // White space has ended a number, which the checks would see only at the next sign.
+            passes = [b",", b"]", b"}"]
+                .iter()
+                .any(|sign| self.allows(&[&written, &sign[..]].concat()));
+        }
         if passes && foresee {
             self.grammar.consume(token)?;
             passes = self.is_certain_to_pass(more.clone())?;

@@ -608,10 +608,13 @@ fn whatever_a_model_writes_the_result_is_valid_and_the_same_everywhere() {
             .error
             .as_ref()
             .map(|error| error.refusal.as_ref().unwrap().kind);
-        let is_loud = matches!(kind, Some(RefusalKind::Truncated | RefusalKind::Repetition));
+        let is_loud = matches!(kind, Some(RefusalKind::Truncated | RefusalKind::Repetition))
+            // This model insists on a repeated item until the retreats are spent.
+            || (kind == Some(RefusalKind::ConstraintDeadEnd) && COMPILER.compile(&spec).unwrap().needs().rewind.is_some());
         assert!(
             kind.is_none() || is_loud,
-            "seed {seed}: {kind:?} after {:?} under {spec:?}", outcome.text
+            "seed {seed}: {kind:?} after {:?} under {spec:?}",
+            outcome.text
         );
         finished += u64::from(kind.is_none());
     }
