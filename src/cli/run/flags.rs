@@ -62,7 +62,7 @@ pub struct PromptFlags {
     /// Use no chat template, and read control-token spellings as tokens
     #[arg(long)]
     pub raw: bool,
-    /// Do not show the schema or the choices to the model
+    /// Do not describe the constraint to the model
     #[arg(long)]
     pub no_schema_prompt: bool,
     /// Cut the end of the user's text to fit the context, leaving room for -n

@@ -68,8 +68,8 @@ fn masks_agree_with_the_checker_across_rollbacks() {
                 let is_compared = |token: &u32| {
                     let is_loose = |byte: &u8| byte.is_ascii_whitespace() || b"0eE".contains(byte);
                     let is_json = matches!(spec, Spec::JsonSchema { .. });
-                    !(128..256).contains(token)
-                        && !(is_json && is_loose(&TOKENIZER.token_bytes(*token)[0]))
+                    !((128..256).contains(token)
+                        || is_json && is_loose(&TOKENIZER.token_bytes(*token)[0]))
                 };
                 allowed.retain(is_compared);
                 let fits = |&token: &u32| {
