@@ -78,7 +78,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--offline', '--offline', [CompletionResultType]::ParameterName, 'Use only local and cached models')
             [CompletionResult]::new('--chat', '--chat', [CompletionResultType]::ParameterName, 'Insist on the chat template, which is the default where the model has one')
             [CompletionResult]::new('--raw', '--raw', [CompletionResultType]::ParameterName, 'Use no chat template, and read control-token spellings as tokens')
-            [CompletionResult]::new('--no-schema-prompt', '--no-schema-prompt', [CompletionResultType]::ParameterName, 'Do not show the schema or the choices to the model')
+            [CompletionResult]::new('--no-schema-prompt', '--no-schema-prompt', [CompletionResultType]::ParameterName, 'Do not describe the constraint to the model')
             [CompletionResult]::new('--truncate-input', '--truncate-input', [CompletionResultType]::ParameterName, 'Cut the end of the user''s text to fit the context, leaving room for -n')
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print the JSON report')
             [CompletionResult]::new('--stream', '--stream', [CompletionResultType]::ParameterName, 'Print a JSON line for each token as it is made, then the report')

@@ -81,7 +81,7 @@ complete -c tenon -n "__fish_tenon_using_subcommand run" -l trace-output -d 'Wri
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l offline -d 'Use only local and cached models'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l chat -d 'Insist on the chat template, which is the default where the model has one'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l raw -d 'Use no chat template, and read control-token spellings as tokens'
-complete -c tenon -n "__fish_tenon_using_subcommand run" -l no-schema-prompt -d 'Do not show the schema or the choices to the model'
+complete -c tenon -n "__fish_tenon_using_subcommand run" -l no-schema-prompt -d 'Do not describe the constraint to the model'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l truncate-input -d 'Cut the end of the user\'s text to fit the context, leaving room for -n'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l json -d 'Print the JSON report'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l stream -d 'Print a JSON line for each token as it is made, then the report'

@@ -7,7 +7,21 @@ use serde_json::Value;
 
 use crate::error::{Error, ErrorKind, Refusal};
 
+/// What tenon has cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortened {
+    /// The user's text.
+    Input,
+    /// The description that the model is shown. All of the constraint is enforced.
+    Constraint,
+    /// Laya's instructions and options.
+    Question,
+    Reasoning,
+    Reply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
     Stop,
@@ -51,6 +65,7 @@ pub struct RunReport {
     pub reasoning: Option<String>,
     pub clipped: Vec<String>,
     pub looped: Vec<String>,
+    pub shortened: Vec<Shortened>,
     pub finish_reason: Option<FinishReason>,
     pub tokens: Vec<u32>,
     pub tokens_generated: usize,
@@ -141,6 +156,16 @@ pub struct LineReport {
     pub clipped: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub looped: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortened: Vec<Shortened>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused_fields: Vec<String>,
+    /// Only where tokens are sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// Only where it cut the reply or the reasoning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<usize>,
     pub finish_reason: Option<FinishReason>,
     pub tokens: Vec<u32>,
     pub tokens_generated: usize,

@@ -69,6 +69,8 @@ pub struct Traits {
     pub saturating_tokens: usize,
     /// The most tokens in one step.
     pub max_step_tokens: usize,
+    /// A sequence that grows past this length must be computed again, with `Span::long_rope`.
+    pub long_rope_past: Option<usize>,
 }
 
 #[derive(Clone, Debug)]

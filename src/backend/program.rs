@@ -26,6 +26,15 @@ pub struct Program {
     pub logit_cap: Option<f32>,
 }
 
+impl Program {
+    pub fn long_rope_past(&self) -> Option<usize> {
+        self.layers.iter().flatten().find_map(|op| match op {
+            Op::Attention(attention) => Some(attention.rope.long.as_ref()?.past),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 #[expect(
     clippy::large_enum_variant,
@@ -126,10 +135,25 @@ pub struct Attention {
 pub struct Rope {
     /// Dimensions past twice this length are not rotated.
     pub frequencies: Vec<f32>,
+    pub long: Option<LongRope>,
     /// Pair `i` is `(2i, 2i + 1)` if set, else `(i, i + frequencies.len())`.
     pub interleaved: bool,
     /// Multiplies both cosine and sine.
     pub magnitude: f32,
+}
+
+/// In a sequence of more than `past` tokens, every position turns by these frequencies instead.
+#[derive(Clone, Debug)]
+pub struct LongRope {
+    pub past: usize,
+    pub frequencies: Vec<f32>,
+}
+
+impl Rope {
+    pub fn frequencies_for(&self, long_rope: bool) -> &[f32] {
+        let long = self.long.as_ref().filter(|_| long_rope);
+        long.map_or(&self.frequencies, |long| &long.frequencies)
+    }
 }
 
 /// The gated delta rule. An input row is `q`, `k` (`key_heads * key_size` each), `v`, `z`

@@ -30,6 +30,8 @@ pub struct Span {
     pub state: StateId,
     /// Ascending indices into `tokens` of the positions whose next-token logits are needed.
     pub reads: Vec<usize>,
+    /// Whether it rotates as a `LongRope` says, as all that its pages hold must have.
+    pub long_rope: bool,
 }
 
 #[derive(Clone, Debug)]

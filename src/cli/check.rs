@@ -79,7 +79,7 @@ fn check_batch(path: &Path) -> anyhow::Result<ExitCode> {
         let line = line?;
         let number = line.number;
         let mut task_id = None;
-        let checked = line.into_object().and_then(|mut fields| {
+        let checked = line.object().and_then(|mut fields| {
             task_id = fields.remove("task_id");
             check_line(fields)
         });

@@ -47,8 +47,24 @@ pub fn notice(line: impl Display) {
 
 /// Writes a line to stderr, whatever `--quiet` says.
 pub fn alert(line: impl Display) {
+    write_stderr(&format!("{line}\n"));
+}
+
+pub fn write_stderr(text: &str) {
     // A closed stderr must not cost the result.
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = io::stderr().write_all(harmless(text).as_bytes());
+}
+
+/// Spells out the control characters of users' and models' text, which would steer a terminal.
+fn harmless(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        match character.is_control() && !matches!(character, '\n' | '\t') {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
 }
 
 pub fn notice_fallback(reason: impl Display) {
@@ -70,7 +86,7 @@ pub fn bar(length: Option<u64>, template: &str) -> ProgressBar {
 /// The bar for one file's download, in bytes.
 pub fn download_bar(name: &str, bytes: Option<u64>) -> ProgressBar {
     let template = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}";
-    bar(bytes, template).with_message(name.to_owned())
+    bar(bytes, template).with_message(harmless(name))
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {

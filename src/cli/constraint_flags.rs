@@ -10,7 +10,7 @@ use crate::error::{Error, RefusalKind, Result};
 #[group(id = "constraint", multiple = false)]
 pub struct ConstraintFlags {
     /// A JSON Schema, or an OpenAI envelope that holds one
-    #[arg(long, value_name = "JSON|@PATH")]
+    #[arg(long, alias = "schema", value_name = "JSON|@PATH")]
     json_schema: Option<String>,
     /// A grammar in Lark or GBNF
     #[arg(long, value_name = "TEXT|@PATH")]
@@ -24,9 +24,10 @@ pub struct ConstraintFlags {
 }
 
 impl ConstraintFlags {
-    pub fn is_given(&self) -> bool {
+    /// As they were typed.
+    pub fn values(&self) -> impl Iterator<Item = &String> {
         let texts = [&self.json_schema, &self.grammar, &self.regex];
-        texts.iter().any(|text| text.is_some()) || !self.choice.is_empty()
+        texts.into_iter().flatten().chain(&self.choice)
     }
 
     pub fn spec(&self) -> Result<Option<Spec>> {

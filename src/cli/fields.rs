@@ -39,20 +39,23 @@ pub fn take_whole<T: DeserializeOwned>(
     take(fields, name, &format!("a whole number of {least} or more"))
 }
 
-pub const ONE_CONSTRAINT: &str = "give one of `json_schema`, `grammar`, `regex` and `choice`";
+pub const ONE_CONSTRAINT: &str =
+    "give one of `json_schema`, `response_format`, `grammar`, `regex` and `choice`";
 
 /// The line's own constraint, if it has one.
 pub fn take_spec(fields: &mut Fields) -> Result<Option<Spec>> {
-    let schema = match fields.remove("json_schema") {
-        None | Some(Value::Null) => None,
-        Some(Value::String(text)) => Some(Spec::parse_schema(&text, None)?),
-        Some(schema) => Some(Spec::JsonSchema {
+    let mut schema = |name| match fields.remove(name) {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) => Spec::parse_schema(&text, None).map(Some),
+        Some(format) if name == "response_format" && format["type"] == "text" => Ok(None),
+        Some(schema) => Ok(Some(Spec::JsonSchema {
             schema,
             folder: None,
-        }),
+        })),
     };
     let given = [
-        schema,
+        schema("json_schema")?,
+        schema("response_format")?,
         take(fields, "grammar", "a string")?.map(Spec::Grammar),
         take(fields, "regex", "a string")?.map(Spec::Regex),
         take(fields, "choice", "a list of strings")?.map(Spec::Choice),

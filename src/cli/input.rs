@@ -12,6 +12,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// The most bytes in a whole text, or in one line of a batch.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
+/// In one line. A parsed value takes about fifty times the bytes of `0,`.
+const MAX_VALUES: usize = 1_000_000;
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -51,19 +53,31 @@ fn unreadable(path: &Path, error: io::Error) -> Error {
     ErrorKind::IoError.because(format!("cannot read {}: {error}", name(path)))
 }
 
-fn into_text(bytes: Vec<u8>, what: &str) -> Result<String> {
+fn as_text<'a>(bytes: &'a [u8], what: &str) -> Result<&'a str> {
     let invalid = |fault: &str| ErrorKind::InvalidInput.because(format!("{what} {fault}"));
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         let limit = MAX_TEXT_BYTES >> 20;
         return Err(invalid(&format!("is past the limit of {limit} MiB")));
     }
-    if bytes.contains(&0) {
-        return Err(invalid(
-            "is not UTF-8 text: it holds a NUL byte; remove that, or save it with the UTF-8 encoding",
-        ));
+    let text = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    // A PDF may well be ASCII.
+    if let Some(text) = text.filter(|_| !infer::archive::is_pdf(bytes)) {
+        return Ok(text);
     }
-    String::from_utf8(bytes)
-        .map_err(|_| invalid("is not UTF-8 text; save it with the UTF-8 encoding"))
+    let kind = infer::get(bytes).filter(|kind| kind.matcher_type() != infer::MatcherType::Text);
+    Err(match kind {
+        Some(kind) => invalid(&format!(
+            "is {} data ({}), and tenon reads only text; convert it first",
+            kind.extension().to_uppercase(),
+            kind.mime_type()
+        )),
+        None if bytes.contains(&0) => invalid(
+            "is not UTF-8 text: it holds a NUL byte; remove that, or save it with the UTF-8 encoding",
+        ),
+        None => invalid("is not UTF-8 text; save it with the UTF-8 encoding"),
+    })
 }
 
 /// A whole file with `\n` line ends, up to the end of its last line that is not blank.
@@ -73,7 +87,7 @@ pub fn read_text(path: &Path) -> Result<String> {
         .take(MAX_TEXT_BYTES + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(path, error))?;
-    let text = into_text(bytes, &name(path))?;
+    let text = as_text(&bytes, &name(path))?;
     let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
     let last_word = text.trim_end().len();
     let line_end = text[last_word..].find('\n');
@@ -105,13 +119,19 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn size(&self) -> usize {
-        self.bytes.len()
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
-    pub fn into_object(self) -> Result<Map<String, Value>> {
-        let text = into_text(self.bytes, "the line")?;
-        let fault = match serde_json::from_str(&text) {
+    pub fn object(&self) -> Result<Map<String, Value>> {
+        let text = as_text(&self.bytes, "the line")?;
+        if text.len() > MAX_VALUES && separators(text) > MAX_VALUES {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "the line is past the limit of {MAX_VALUES} JSON values; leave out the fields that \
+                 are not needed"
+            )));
+        }
+        let fault = match serde_json::from_str(text) {
             Ok(Value::Object(fields)) => return Ok(fields),
             _ if text.trim_start().starts_with('[') => {
                 "found a JSON array; `jq -c '.[]'` turns one into JSON Lines".to_owned()
@@ -126,6 +146,20 @@ impl Line {
         };
         Err(ErrorKind::InvalidInput.because(format!("expected one JSON object a line: {fault}")))
     }
+}
+
+/// The commas and opening brackets outside strings: about one for each value.
+fn separators(json: &str) -> usize {
+    let (mut bytes, mut in_string, mut count) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// The lines that are not blank, each as soon as it has arrived.

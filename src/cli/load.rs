@@ -135,7 +135,7 @@ impl Model {
         context: usize,
     ) -> Result<Box<dyn Backend>> {
         let checkpoint = &self.checkpoint;
-        let program = || model::program(&checkpoint.header, checkpoint, context).map(Arc::new);
+        let program = || model::program(&checkpoint.header, checkpoint).map(Arc::new);
         let device = flags.device.as_deref();
         let candle = |device| candle::load(checkpoint, device, context, flags.threads());
         Ok(match path {

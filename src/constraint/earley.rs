@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use derivre::NextByte;
 use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
 use toktrie::{Recognizer, SimpleVob, TokTrie};
 
@@ -13,6 +14,9 @@ use super::rules::{NO_VOCABULARY, Rules};
 use super::vocabulary::Vocabulary;
 use crate::backend::Allowed;
 use crate::error::{Error, RefusalKind, Result};
+
+/// Forced text is found in pieces of this size, since a few nested repeats can force gigabytes.
+const MAX_FORCED_BYTES: usize = 4096;
 
 pub fn rejected(what: impl Display) -> Error {
     let reason = format!("{what} is not allowed here");
@@ -53,14 +57,6 @@ impl Earley {
             forced: None,
         }
     }
-
-    fn forced_text(&mut self) -> &[u8] {
-        self.parser.force_bytes()
-    }
-
-    fn may_end(&mut self) -> bool {
-        self.forced_text().is_empty() && self.parser.is_accepting()
-    }
 }
 
 impl Matcher for Earley {
@@ -77,26 +73,26 @@ impl Matcher for Earley {
                 Wanted::All
             },
         };
-        let forced = self.parser.currently_forced_bytes().to_vec();
-        let mask = self.parser.compute_bias(&search, &forced);
+        let mask = self.parser.compute_bias(&search, &[]);
         check_limits(&self.parser)?;
-        let may_end = self.may_end();
-        Ok(self.vocabulary.allowed(mask, may_end))
+        Ok(self.vocabulary.allowed(mask, self.parser.is_accepting()))
     }
 
     fn forced(&mut self) -> Result<Vec<u32>> {
         if self.forced.is_none() {
-            let text = self.forced_text().to_vec();
+            let text = forced_bytes(&mut self.parser)?;
             let trie = &self.vocabulary.tries().all;
-            let can_grow = |tail: &[u8]| {
-                (self.parser).with_recognizer(|parser| {
-                    trie.find(parser, tail, |_, length| length > tail.len())
-                })
-            };
-            self.forced = Some(match text.is_empty() {
-                true => Vec::new(),
-                false => self.vocabulary.split(&text, can_grow),
-            });
+            let mut tokens = Vec::new();
+            if !text.is_empty() {
+                apply(&mut self.parser, &text)?;
+                tokens = self.vocabulary.split(&text, |tail| {
+                    (self.parser).with_recognizer(|parser| {
+                        trie.find(parser, tail, |_, length| length > tail.len())
+                    })
+                });
+                roll_back(&mut self.parser, text.len())?;
+            }
+            self.forced = Some(tokens);
             check_limits(&self.parser)?;
         }
         Ok(self.forced.clone().unwrap_or_default())
@@ -123,7 +119,43 @@ impl Matcher for Earley {
     }
 
     fn is_complete(&mut self) -> bool {
-        self.may_end() && !can_go_on(&mut self.parser)
+        self.parser.is_accepting() && !can_go_on(&mut self.parser)
+    }
+}
+
+pub fn apply(parser: &mut Parser, text: &[u8]) -> Result<()> {
+    if !text.is_empty() && parser.apply_token(text, 0).is_err() {
+        check_limits(parser)?;
+        return Err(rejected(String::from_utf8_lossy(text)));
+    }
+    Ok(())
+}
+
+/// The beginning of the text that must come next. The parser stays where it was.
+pub fn forced_bytes(parser: &mut Parser) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    while text.len() < MAX_FORCED_BYTES
+        && !parser.is_accepting()
+        && let Some(byte) = only_byte(parser)
+    {
+        apply(parser, &[byte])?;
+        text.push(byte);
+    }
+    roll_back(parser, text.len())?;
+    Ok(text)
+}
+
+fn only_byte(parser: &mut Parser) -> Option<u8> {
+    let hint = parser.with_recognizer(|parser| {
+        let state = parser.lexer_state();
+        parser.lexer_mut().next_byte(state)
+    });
+    match hint {
+        NextByte::ForcedByte(byte) => Some(byte),
+        _ => next_bytes(parser, 2)
+            .try_into()
+            .ok()
+            .map(|[byte]: [u8; 1]| byte),
     }
 }
 

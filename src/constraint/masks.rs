@@ -141,13 +141,8 @@ pub struct Search<'a> {
 }
 
 impl BiasComputer for Search<'_> {
-    fn compute_bias(&self, parser: &mut ParserRecognizer, forced: &[u8]) -> SimpleVob {
+    fn compute_bias(&self, parser: &mut ParserRecognizer, _: &[u8]) -> SimpleVob {
         let tries = self.tries;
-        if !forced.is_empty() {
-            let mut mask = tries.no_tokens();
-            tries.all.allow(&mut mask, parser, forced);
-            return mask;
-        }
         if self.wanted == Wanted::All {
             return tries.mask(parser);
         }

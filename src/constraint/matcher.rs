@@ -89,11 +89,12 @@ pub struct Proposal<'a> {
     pub wish: u32,
 }
 
-/// JSON pointers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Revisions {
-    /// The strings that were ended at a word or a sentence, to keep within a bound.
+    /// Pointers of the strings that were ended at a word or a sentence, to keep within a bound.
     pub clipped: Vec<String>,
-    /// The lists from which a loop was taken out.
+    /// Pointers of the lists from which a loop was taken out.
     pub looped: Vec<String>,
+    /// Whether the thought or the preamble was ended by its budget.
+    pub reasoning_cut: bool,
 }

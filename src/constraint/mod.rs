@@ -176,8 +176,8 @@ impl Constraint {
         self.schema().map_or(&[], |schema| &schema.literals)
     }
 
-    /// What the files that a schema reaches by `$ref` hold.
-    pub fn referenced(&self) -> &[serde_json::Value] {
+    /// The files that a schema reaches by `$ref`, and what they hold.
+    pub fn referenced(&self) -> &[(std::path::PathBuf, serde_json::Value)] {
         self.schema().map_or(&[], |schema| &schema.referenced)
     }
 

@@ -264,6 +264,9 @@ impl Matcher for Prefaced {
     }
 
     fn revisions(&self) -> Revisions {
-        self.answer.revisions()
+        Revisions {
+            reasoning_cut: self.phases.contains(&Phase::Asking(self.preamble.budget)),
+            ..self.answer.revisions()
+        }
     }
 }

@@ -189,10 +189,11 @@ impl Matcher for Thinker {
     }
 
     fn revisions(&self) -> Revisions {
-        self.answer
-            .as_ref()
-            .map(|answer| answer.revisions())
-            .unwrap_or_default()
+        let of_answer = self.answer.as_ref().map(|answer| answer.revisions());
+        Revisions {
+            reasoning_cut: self.closed.unwrap_or(self.tokens.len()) > self.limit,
+            ..of_answer.unwrap_or_default()
+        }
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {

@@ -27,6 +27,8 @@ pub struct Held {
     pub state: Option<StateId>,
     /// Positions that have been computed.
     pub fed: usize,
+    /// Whether they were, and the next will be, rotated as in a long sequence.
+    pub long_rope: bool,
     /// An earlier state and its position, to go back to if a draft is wrong.
     backup: Option<(StateId, usize)>,
 }
@@ -108,11 +110,15 @@ impl Cache {
         std::mem::take(&mut self.transfers)
     }
 
-    /// The longest kept beginning of `tokens`, from `job` itself or, `between_jobs`, from any.
-    /// Looking counts as a use.
-    pub fn find(&mut self, tokens: &[u32], job: JobId, between_jobs: bool) -> Held {
+    /// The longest kept beginning of `job`'s `tokens` that it `may_use`. Looking counts as a use.
+    pub fn find(
+        &mut self,
+        tokens: &[u32],
+        job: JobId,
+        may_use: impl Fn(JobId, &Held) -> bool,
+    ) -> Held {
         let best = (self.kept.iter().enumerate())
-            .filter(|(_, kept)| between_jobs || kept.job == job)
+            .filter(|(_, kept)| may_use(kept.job, &kept.held))
             .map(|(index, kept)| (self.usable(kept, tokens), index))
             .max();
         let Some((length @ 1.., index)) = best else {
@@ -377,6 +383,7 @@ impl Held {
             pages: self.pages[..length.div_ceil(PAGE_TOKENS)].to_vec(),
             state: self.state,
             fed: length,
+            long_rope: self.long_rope,
             backup: None,
         }
     }

@@ -26,6 +26,7 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod watched;
 mod writer;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub use job::{
 pub use receipts::receipt_folder;
 pub use runner::Runner;
 pub use scorer::Scorer;
+pub use watched::Watched;
 
 use self::choice::Search;
 use self::draft::Drafter;

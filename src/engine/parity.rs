@@ -26,8 +26,8 @@ pub fn check(gpu: &mut dyn Backend, cpu: &mut dyn Backend, tokenizer: &Tokenizer
             tokens: tokens.by_ref().take(length).collect(),
             start,
             pages: (0..(start + length).div_ceil(PAGE_TOKENS) as u32).collect(),
-            state: 0,
             reads: vec![length - 1],
+            ..Span::default()
         };
         start += length;
         let step = Step { spans: vec![span] };

@@ -77,5 +77,6 @@ fn span(sequence: &Sequence) -> Span {
         pages: held.pages,
         state: held.state.unwrap_or(0),
         reads: sequence.reads(),
+        long_rope: held.long_rope,
     }
 }

@@ -153,9 +153,10 @@ impl Scheduler {
 
     fn admit(&mut self, index: usize) -> Admission {
         let sequence = &self.waiting[index];
+        let long_rope = needs_long_rope(sequence, &self.traits);
         let Some(source) = self
             .sharing
-            .source(sequence, &self.running, &mut self.cache)
+            .source(sequence, long_rope, &self.running, &mut self.cache)
         else {
             return Admission::AfterLeader;
         };
@@ -170,6 +171,7 @@ impl Scheduler {
         };
         let mut sequence = self.waiting.remove(index).expect("it is waiting");
         sequence.held = held;
+        sequence.held.long_rope = long_rope;
         sequence.take_intact();
         self.sharing.look_ahead(&mut sequence, &self.waiting);
         self.started.push((sequence.job, sequence.held.fed));
@@ -210,7 +212,8 @@ impl Scheduler {
                 writer.draft(drafter, &mut spare, replayed);
                 let length = sequence.tokens().len();
                 let fits = spare.load == before
-                    || self.cache.grow(&mut sequence.held, length)
+                    || is_long(length, &self.traits) == sequence.held.long_rope
+                        && self.cache.grow(&mut sequence.held, length)
                         && self.cache.back_up(&mut sequence.held);
                 if let (false, Some(writer)) = (fits, sequence.writer()) {
                     writer.drop_draft();
@@ -239,7 +242,8 @@ impl Scheduler {
                 continue;
             }
             let valid = intact.min(sequence.reusable().len());
-            if self.cache.cut(&mut sequence.held, valid) {
+            let rotates_alike = needs_long_rope(&sequence, &self.traits) == sequence.held.long_rope;
+            if rotates_alike && self.cache.cut(&mut sequence.held, valid) {
                 self.sharing.take_snapshot(&mut sequence, &mut self.cache);
                 self.running.push(sequence);
             } else {
@@ -256,6 +260,15 @@ enum Admission {
     /// A running sequence is about to compute tokens that this one can share.
     AfterLeader,
     NoRoom,
+}
+
+fn is_long(tokens: usize, traits: &Traits) -> bool {
+    traits.long_rope_past.is_some_and(|past| tokens > past)
+}
+
+/// As in transformers, the length at the next draw decides for every position before it.
+fn needs_long_rope(sequence: &Sequence, traits: &Traits) -> bool {
+    is_long(sequence.reusable().len() + 1, traits)
 }
 
 /// Feeds up to `room` tokens, stopping where a snapshot is due.

@@ -46,6 +46,7 @@ impl Scorer {
             free_tokens: 1,
             saturating_tokens: STEP_TOKENS,
             max_step_tokens: STEP_TOKENS.max(checkpoint.head.context_length),
+            long_rope_past: None,
         };
         Ok(Self {
             model: Laya::load(checkpoint)?,

@@ -42,14 +42,20 @@ impl Sharing {
     pub fn source(
         &self,
         sequence: &Sequence,
+        long_rope: bool,
         running: &[Sequence],
         cache: &mut Cache,
     ) -> Option<Held> {
         let tokens = sequence.reusable();
-        let may_use = |job| self.between_jobs || job == sequence.job;
-        let mut source = cache.find(tokens, sequence.job, self.between_jobs);
+        let may_use = |job, held: &Held| {
+            (self.between_jobs || job == sequence.job) && held.long_rope == long_rope
+        };
+        let mut source = cache.find(tokens, sequence.job, may_use);
         let mut coming = 0;
-        for other in running.iter().filter(|other| may_use(other.job)) {
+        for other in running
+            .iter()
+            .filter(|other| may_use(other.job, &other.held))
+        {
             if self.recurrent {
                 let shares = |&&mark: &&usize| tokens.starts_with(&other.tokens()[..mark]);
                 coming = other

@@ -69,9 +69,8 @@ fn cpu_only_features(header: &Header) -> Vec<&'static str> {
     needed.map(|(_, name)| name).collect()
 }
 
-/// The model as operations on its mapped weights. `context` is the most positions that a sequence
-/// will have: Phi-3 rotates differently past the length that it was first trained on.
-pub fn program(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
+/// The model as operations on its mapped weights.
+pub fn program(header: &Header, tensors: &dyn Tensors) -> Result<Program> {
     supports(header).map_err(|reason| ErrorKind::NotImplemented.because(reason))?;
-    Ok(transformer::build(header, tensors, context)?)
+    Ok(transformer::build(header, tensors)?)
 }

@@ -19,11 +19,7 @@ pub enum Mix {
 
 /// The header's fields may be changed first, for instance to keep fewer layers.
 pub fn program(header: &Header, mix: Mix, seed: u64) -> Result<Program> {
-    super::program(
-        header,
-        &RandomTensors { header, mix, seed },
-        header.context_length,
-    )
+    super::program(header, &RandomTensors { header, mix, seed })
 }
 
 pub fn qwen3_0_6b() -> Header {

@@ -2,13 +2,14 @@
 
 use std::f32::consts::TAU;
 
-use crate::backend::program::Rope;
+use crate::backend::program::{LongRope, Rope};
 use crate::weights::{RopeScaling, Rotation};
 
-pub fn table(rotation: &Rotation, context: usize) -> Rope {
+pub fn table(rotation: &Rotation) -> Rope {
     let dimensions = rotation.dimensions as f32;
+    let unscaled = |pair: usize| rotation.base.powf(2.0 * pair as f32 / dimensions).recip();
     let frequency = |pair: usize| {
-        let plain = rotation.base.powf(2.0 * pair as f32 / dimensions).recip();
+        let plain = unscaled(pair);
         // Keeps the share `kept` of the plain frequency, and slows the rest.
         let blend = |kept: f32, factor: f32| {
             let kept = kept.clamp(0.0, 1.0);
@@ -18,9 +19,7 @@ pub fn table(rotation: &Rotation, context: usize) -> Rope {
             RopeScaling::None => plain,
             RopeScaling::Linear { factor } => plain / factor,
             RopeScaling::Divisors(ref divisors) => plain / divisors[pair],
-            RopeScaling::LongRope {
-                original, ref long, ..
-            } if context > original => plain / long[pair],
+
             RopeScaling::LongRope { ref short, .. } => plain / short[pair],
             RopeScaling::Llama3 {
                 factor,
@@ -49,29 +48,18 @@ pub fn table(rotation: &Rotation, context: usize) -> Rope {
             }
         }
     };
+    let pairs = 0..rotation.dimensions / 2;
+    let long = match &rotation.scaling {
+        RopeScaling::LongRope { original, long, .. } => Some(LongRope {
+            past: *original,
+            frequencies: (pairs.clone().map(|pair| unscaled(pair) / long[pair])).collect(),
+        }),
+        _ => None,
+    };
     Rope {
-        frequencies: (0..rotation.dimensions / 2).map(frequency).collect(),
+        frequencies: pairs.map(frequency).collect(),
+        long,
         interleaved: rotation.interleaved,
         magnitude: rotation.magnitude,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_factors_apply_only_past_the_original_context() {
-        let scaling = RopeScaling::LongRope {
-            original: 64,
-            short: vec![1.0, 2.0],
-            long: vec![4.0, 8.0],
-        };
-        let rotation = Rotation {
-            scaling,
-            ..Rotation::plain(16.0, 4)
-        };
-        assert_eq!(table(&rotation, 64).frequencies, [1.0, 0.125]);
-        assert_eq!(table(&rotation, 65).frequencies, [0.25, 0.03125]);
     }
 }

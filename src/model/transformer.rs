@@ -38,9 +38,9 @@ struct Builder<'a> {
     ops: Vec<Op>,
 }
 
-pub fn build(header: &Header, tensors: &dyn Tensors, context: usize) -> Result<Program> {
+pub fn build(header: &Header, tensors: &dyn Tensors) -> Result<Program> {
     let family = header.architecture.family();
-    let table = |rotation| Arc::new(rope::table(rotation, context));
+    let table = |rotation| Arc::new(rope::table(rotation));
     let mut builder = Builder {
         header,
         family,

@@ -61,6 +61,12 @@ impl ModelFiles {
         (super::choose::COMPANIONS.into_iter()).filter_map(|name| self.companion(name))
     }
 
+    /// Every file that is read.
+    pub fn all(&self) -> impl Iterator<Item = PathBuf> {
+        let index = self.companion("model.safetensors.index.json");
+        (self.weights.paths().iter().cloned().chain(index)).chain(self.companions())
+    }
+
     pub fn tokenizer_json(&self) -> Option<PathBuf> {
         self.companion("tokenizer.json")
             .or_else(|| self.companion("tokenizer/tokenizer.json"))

@@ -5,7 +5,8 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::{ErrorKind, Result};
+use super::map::Map;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Cheap to clone and to slice. The bytes may have any alignment.
 #[derive(Clone)]
@@ -24,17 +25,8 @@ impl Bytes {
 
     /// Maps a file without reading it.
     pub fn map(path: &Path) -> Result<Self> {
-        // SAFETY: the map is read-only and any bit pattern is valid. As with every mapped file,
-        // another process must not shorten it while it is in use.
-        let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-        mapped.map(Self::new).map_err(|error| {
-            let kind = match error.kind() {
-                std::io::ErrorKind::NotFound => ErrorKind::FileNotFound,
-                _ if path.is_dir() => ErrorKind::NotAFile,
-                _ => ErrorKind::IoError,
-            };
-            kind.because(format!("cannot read {}: {error}", path.display()))
-        })
+        let mapped = File::open(path).and_then(|file| Map::of(&file));
+        mapped.map(Self::new).map_err(unreadable(path))
     }
 
     /// `None` if `range` reaches past the end.
@@ -44,6 +36,17 @@ impl Bytes {
             owner: Arc::clone(&self.owner),
             range: self.range.start + range.start..self.range.start + range.end,
         })
+    }
+}
+
+pub fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| {
+        let kind = match error.kind() {
+            std::io::ErrorKind::NotFound => ErrorKind::FileNotFound,
+            _ if path.is_dir() => ErrorKind::NotAFile,
+            _ => ErrorKind::IoError,
+        };
+        kind.because(format!("cannot read {}: {error}", path.display()))
     }
 }
 

@@ -157,9 +157,9 @@ fn a_template_makes_every_field_data() {
 
 #[test]
 fn an_unused_field_gets_one_notice() {
-    let input = jsonl(&vec![json!({"prompt": "a", "max_token": 9}); 2]);
+    let input = jsonl(&vec![json!({"prompt": "a", "source": 9}); 2]);
     let notices = batch(&input, &["--regex", LETTERS]).exits(0).stderr;
-    assert_eq!(notices.matches("\"max_token\"").count(), 1);
+    assert_eq!(notices.matches("\"source\"").count(), 1);
 }
 
 #[test]

@@ -66,12 +66,7 @@ pub fn open(name: &str) -> Checkpoint {
 }
 
 pub fn program_of(checkpoint: &Checkpoint) -> Result<Arc<Program>> {
-    model::program(
-        &checkpoint.header,
-        checkpoint,
-        checkpoint.header.context_length,
-    )
-    .map(Arc::new)
+    model::program(&checkpoint.header, checkpoint).map(Arc::new)
 }
 
 pub fn program(name: &str) -> Arc<Program> {
@@ -140,6 +135,7 @@ pub fn logits(
     chunk: usize,
 ) -> Vec<Vec<f32>> {
     let mut rows = Vec::new();
+    let long_rope = (backend.traits().long_rope_past).is_some_and(|past| tokens.len() > past);
     for (start, tokens) in (0..).step_by(chunk).zip(tokens.chunks(chunk)) {
         let end = start + tokens.len();
         let reads: Vec<_> = (0..tokens.len())
@@ -153,6 +149,7 @@ pub fn logits(
             pages,
             state: 0,
             reads,
+            long_rope,
         };
         backend.forward(&Step { spans: vec![span] }).unwrap();
         for pick in backend.pick(&wants).unwrap() {

@@ -93,7 +93,8 @@ fn sequences_and_probabilities_are_the_packages() {
         "trace.json",
     ];
     let ended = batch(&folder, &fixture("laya"), &cases, &flags).exits(0);
-    assert_answers(&ended.says("their ends are cut").lines(), &cases);
+    assert!(ended.stdout.contains(r#""question"]"#));
+    assert_answers(&ended.lines(), &cases);
     let trace: Value = serde_json::from_str(&folder.read("trace.json")).unwrap();
     let events = trace["events"].as_array().unwrap().iter();
     let prompts = events.filter(|event| event["event"] == "prompt");
@@ -249,11 +250,13 @@ fn a_long_state_is_cut_only_on_request() {
 }
 
 #[test]
-fn options_that_the_cut_makes_alike_get_a_warning() {
+fn options_that_the_cut_makes_alike_are_refused() {
     let [first, second] = ["a", "b"].map(|end| "x".repeat(60) + end);
     run(&["x", "--choice", &first, "--choice", &second])
-        .exits(0)
-        .says("cannot tell them apart");
+        .exits(15)
+        .says("cannot tell");
+    let cut = run(&["x", "--choice", &first, "--choice", "y", "--json"]);
+    assert_eq!(cut.exits(0).json()["shortened"], json!(["question"]));
 }
 
 #[test]

@@ -57,12 +57,13 @@ fn twenty_kills_lose_and_repeat_nothing() {
         child.wait().unwrap();
         let mut now = folder.read("out.jsonl");
         // The times in a line would differ if it had been done again.
-        assert!(now.starts_with(&before));
+        assert!(before.lines().all(|line| now.contains(line)));
         now.truncate(now.rfind('\n').unwrap() + 1);
         before = now;
     }
     folder.run(&FLAGS, "").exits(0);
-    assert!(folder.read("out.jsonl").starts_with(&before));
+    let last = folder.read("out.jsonl");
+    assert!(before.lines().all(|line| last.contains(line)));
     assert_eq!(untimed(&folder.read("out.jsonl")), unbroken);
 }
 

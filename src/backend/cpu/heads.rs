@@ -26,7 +26,11 @@ impl Angles {
         let pairs = rope.frequencies.len();
         let mut table = vec![0.0; 2 * pairs * places.len()];
         machine.for_rows(&mut table, 2 * pairs, |row, table| {
-            for (pair, frequency) in rope.frequencies.iter().enumerate() {
+            for (pair, frequency) in rope
+                .frequencies_for(places[row].long_rope)
+                .iter()
+                .enumerate()
+            {
                 let (sine, cosine) = (places[row].position as f32 * frequency).sin_cos();
                 (table[pair], table[pairs + pair]) =
                     (cosine * rope.magnitude, sine * rope.magnitude);

@@ -18,6 +18,7 @@ mod linear;
 mod machine;
 mod matmul;
 mod matrix;
+mod memory;
 mod packed;
 mod pool;
 mod slots;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 pub use self::ceilings::Ceilings;
 use self::head::Head;
 use self::machine::Machine;
+pub(super) use self::memory::cache_room;
 use self::packed::Input;
 use self::pool::Pool;
 pub use self::pool::usable_threads;
@@ -53,6 +55,7 @@ pub struct Cpu {
 struct Place<'a> {
     pages: &'a [PageId],
     position: usize,
+    long_rope: bool,
 }
 
 impl Place<'_> {
@@ -99,6 +102,7 @@ impl Cpu {
             free_tokens: if is_sparse { 1 } else { 6 },
             saturating_tokens: if is_sparse { 128 } else { 48 },
             max_step_tokens: 256,
+            long_rope_past: program.long_rope_past(),
         };
         Ok(Self {
             head: Head::new(&program),
@@ -135,18 +139,6 @@ impl Cpu {
     }
 }
 
-/// Half of what the machine, or the cgroup, has free: the weights need their share of it too.
-pub(super) fn cache_room() -> usize {
-    let Ok(mut system) = sysinfo::System::new() else {
-        return usize::MAX;
-    };
-    system.refresh_memory();
-    let in_cgroup = system.cgroup_limits().map_or(u64::MAX, |limits| {
-        limits.total_memory.saturating_sub(limits.rss)
-    });
-    usize::try_from(system.available_memory().min(in_cgroup) / 2).unwrap_or(usize::MAX)
-}
-
 impl Backend for Cpu {
     fn traits(&self) -> &Traits {
         &self.traits
@@ -174,6 +166,7 @@ impl Backend for Cpu {
             pass.places.extend(positions.map(|position| Place {
                 pages: &span.pages,
                 position,
+                long_rope: span.long_rope,
             }));
         }
         pass.rows.extend(0..pass.places.len());

@@ -115,6 +115,7 @@ impl Cuda {
                     .tokens
                     .min(8 * device.multiprocessors.next_power_of_two()),
                 max_step_tokens: scratch.tokens,
+                long_rope_past: program.long_rope_past(),
             },
             embedded_tokens: program.embedding.shape()[0],
             step_mailbox: Mailbox::new(&device, 1 << 20)?,

@@ -68,8 +68,9 @@ impl Upload<Cuda> for Loader<'_> {
         &mut self,
         op: &program::Attention,
     ) -> Result<(program::Attention, parameters::Attention)> {
+        let frequencies = [false, true].map(|long| op.rope.frequencies_for(long));
         let parameters = parameters::Attention {
-            frequencies: self.device.upload(&op.rope.frequencies)?,
+            frequencies: self.device.upload(&frequencies.concat())?,
             norms: [
                 self.optional_norm(&op.query_norm)?,
                 self.optional_norm(&op.key_norm)?,

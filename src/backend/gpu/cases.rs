@@ -264,7 +264,7 @@ pub fn attention() -> Vec<Case> {
         [bool; 3],
     )| {
         case(format!("{heads} heads of {head_size}"), |make| {
-            let frequencies = (0..pairs)
+            let frequencies: Vec<f32> = (0..pairs)
                 .map(|pair| 1e4f32.powf(-(pair as f32) / pairs as f32))
                 .collect();
             let op = Attention {
@@ -276,6 +276,10 @@ pub fn attention() -> Vec<Case> {
                 key_norm: normed.then(|| make.norm(head_size)),
                 norms_across_heads: false,
                 rope: Arc::new(Rope {
+                    long: Some(crate::backend::program::LongRope {
+                        past: 0,
+                        frequencies: frequencies.iter().map(|short| short / 3.0).collect(),
+                    }),
                     frequencies,
                     interleaved,
                     magnitude: 1.1,

@@ -16,7 +16,8 @@ pub struct TokenEntry {
     pub first_partial: u32,
     /// The stretches whose results are merged for this token; 0 if one alone serves it.
     pub partials: u32,
-    pub unused: u32,
+    /// 1 for the long frequencies.
+    pub long_rope: u32,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -159,6 +160,7 @@ impl Plan {
                     id,
                     position: position as u32,
                     span: self.spans.len() as u32,
+                    long_rope: span.long_rope.into(),
                     ..TokenEntry::default()
                 }),
         );

@@ -117,6 +117,7 @@ impl<'a> Sequences<'a> {
             pages: pages.clone(),
             state: sequence as u32,
             reads: (0..count).filter(is_read).collect(),
+            long_rope: sequence % 2 == 1,
         }
     }
 }

@@ -81,6 +81,7 @@ impl Wgpu {
                 free_tokens: MATVEC_ROWS,
                 saturating_tokens: max_step_tokens.min(128),
                 max_step_tokens,
+                long_rope_past: program.long_rope_past(),
             },
             model,
             context,

@@ -28,7 +28,7 @@ pub fn words(plan: &Plan, ropes: &[Arc<Rope>]) -> Vec<u32> {
 /// Each token's cosines and sines. WGSL promises nothing of its own beyond half a turn.
 fn turns(plan: &Plan, rope: &Rope) -> Vec<[f32; 2]> {
     let angles = (plan.tokens.iter()).flat_map(|token| {
-        rope.frequencies
+        rope.frequencies_for(token.long_rope == 1)
             .iter()
             .map(|frequency| token.position as f32 * frequency)
     });

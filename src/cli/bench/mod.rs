@@ -117,8 +117,9 @@ fn step(
         tokens: tokens.to_vec(),
         start,
         pages: (0..(start + tokens.len()).div_ceil(PAGE_TOKENS) as u32).collect(),
-        state: 0,
+
         reads: (tokens.len() - wants.len()..tokens.len()).collect(),
+        ..Span::default()
     };
     backend.forward(&Step { spans: vec![span] })?;
     backend.pick(wants)

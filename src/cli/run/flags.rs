@@ -260,11 +260,11 @@ pub fn not_negative(text: &str) -> Result<f32, String> {
     number(text, |x| x >= 0.0, "of 0 or more")
 }
 
-fn positive(text: &str) -> Result<f32, String> {
+pub fn positive(text: &str) -> Result<f32, String> {
     number(text, |x| x > 0.0, "above 0")
 }
 
-fn share(text: &str) -> Result<f32, String> {
+pub fn share(text: &str) -> Result<f32, String> {
     number(text, |x| (0.0..=1.0).contains(&x), "from 0 to 1")
 }
 

@@ -1,9 +1,11 @@
 //! `tenon run`: flags -> `Request` -> `Session` (plan and model) -> engine steps -> report.
 
 mod batch;
+mod fit;
 mod flags;
 mod laya;
 mod once;
+mod outputs;
 mod prepare;
 pub mod profile;
 mod request;
@@ -18,7 +20,7 @@ pub use flags::Args;
 
 use super::console;
 use crate::engine::{Choice, Outcome, TokenLogprobs};
-use crate::report;
+use crate::report::{self, FinishReason, Shortened};
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     request::check_usage(&args)?;
@@ -43,6 +45,14 @@ fn tokens_per_second(outcome: &Outcome) -> f64 {
         time += outcome.prefill_time;
     }
     report::rate(tokens, time)
+}
+
+/// What was shortened before the job, and during it.
+fn shortened(mut before: Vec<Shortened>, outcome: &Outcome) -> Vec<Shortened> {
+    let is_cut = outcome.finish_reason == Some(FinishReason::Length) && outcome.error.is_none();
+    before.extend((outcome.revisions.reasoning_cut).then_some(Shortened::Reasoning));
+    before.extend(is_cut.then_some(Shortened::Reply));
+    before
 }
 
 fn choice_report(choice: Choice) -> Value {

@@ -1,6 +1,6 @@
 //! One prompt, one reply.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -8,6 +8,7 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::json;
 
+use super::fit::Input;
 use super::flags::{Args, PromptFlags, TraceLevel};
 use super::prepare::{self, Prepared, Preparer};
 use super::request::{Format, Request};
@@ -18,7 +19,7 @@ use crate::constraint::Spec;
 use crate::dispatch;
 use crate::engine::{Event, Outcome, Runner};
 use crate::error::{Error, ErrorKind, Result};
-use crate::report::{self, Determinism, RunReport};
+use crate::report::{self, Determinism, RunReport, Shortened};
 use crate::text::{Message, Role};
 
 /// A prompt shorter than this is read before a bar could be.
@@ -41,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let session = early.map_or_else(plan, Ok)?;
         match prompt {
             Some(prompt) if !args.output.dry_run => generate(args, &session, prompt, &mut report),
-            prompt => dry_run(&session, prompt, format),
+            prompt => dry_run(args, &session, prompt, format),
         }
     });
     match &result {
@@ -93,15 +94,20 @@ fn stdin_is_pipe() -> bool {
     !io::stdin().is_terminal()
 }
 
-fn prepare(request: &Request, preparer: &Preparer, prompt: String) -> Result<Prepared> {
+fn prepare(
+    args: &Args,
+    session: &Session,
+    preparer: &Preparer,
+    prompt: String,
+) -> Result<Prepared> {
+    let request = session.request;
     let compiled = request.spec.as_ref().map(|spec| preparer.compile(spec));
-    let messages = vec![Message::new(Role::User, prompt)];
-    let prepared = preparer.prepare(0, messages, &request.task, compiled.transpose()?.as_ref())?;
-    if prepared.tokens_dropped > 0 {
-        let dropped = prepared.tokens_dropped;
-        console::notice(format_args!(
-            "note: cut {dropped} tokens off the end of the input"
-        ));
+    let compiled = compiled.transpose()?;
+    super::outputs::check(args, &session.files, compiled.as_ref())?;
+    let input = Input::Turns(vec![Message::new(Role::User, prompt)]);
+    let prepared = preparer.prepare(0, &input, &request.task, compiled.as_ref())?;
+    for shortened in &prepared.shortened {
+        notice_shortened(*shortened, prepared.tokens_dropped);
     }
     if request.verbose {
         console::notice(format_args!("prompt:\n{}", prepared.rendered));
@@ -109,7 +115,28 @@ fn prepare(request: &Request, preparer: &Preparer, prompt: String) -> Result<Pre
     Ok(prepared)
 }
 
-fn dry_run(session: &Session, prompt: Option<String>, format: Format) -> anyhow::Result<()> {
+fn notice_shortened(shortened: Shortened, tokens_dropped: usize) {
+    let cut = format!("note: cut {tokens_dropped} tokens off the end of the input");
+    console::notice(match shortened {
+        Shortened::Input => &cut,
+        Shortened::Constraint => {
+            "note: the constraint takes over a quarter of the context, so the model is shown less \
+             of it; all of it is enforced"
+        }
+        Shortened::Question => {
+            "note: the instructions and the options are longer than Laya reads, so their ends are \
+             cut; -v shows what is left"
+        }
+        Shortened::Reasoning | Shortened::Reply => return,
+    });
+}
+
+fn dry_run(
+    args: &Args,
+    session: &Session,
+    prompt: Option<String>,
+    format: Format,
+) -> anyhow::Result<()> {
     let request = session.request;
     // Loading the tokenizer is most of a dry run's time. A token takes a byte or more, so it is
     // needed only for a prompt that might not fit beside the template, the schema and the reply.
@@ -124,7 +151,7 @@ fn dry_run(session: &Session, prompt: Option<String>, format: Format) -> anyhow:
     match prompt.filter(|prompt| {
         request.verbose || session.plan.path == dispatch::Path::Laya || is_tight(prompt)
     }) {
-        Some(prompt) => drop(prepare(request, &session.preparer()?, prompt)?),
+        Some(prompt) => drop(prepare(args, session, &session.preparer()?, prompt)?),
         None => drop(prepare::template(&session.files, request.prompting)?),
     }
     Ok(super::print_fields(&session.describe(), format)?)
@@ -144,12 +171,13 @@ fn generate(
 
     let opening = session.start_opening();
     let preparer = session.preparer()?;
-    let prepared = prepare(request, &preparer, prompt)?;
+    let prepared = prepare(args, session, &preparer, prompt)?;
     let mut job = prepared.job;
     let prompt = job.prompt.clone();
     report.prompt_tokens = Some(prompt.len());
     report.max_tokens = Some(job.max_tokens);
     report.tokens_dropped = prepared.tokens_dropped;
+    report.shortened = prepared.shortened;
 
     let setting_up = Instant::now();
     let mut engine = session.engine(opening, &preparer)?;
@@ -220,8 +248,7 @@ fn drive(engine: &mut dyn Runner, tracer: &mut Tracer, format: Format) -> anyhow
                         line_is_open |= !text.is_empty();
                         console::write(text)?;
                     } else if !console::is_quiet() {
-                        // A closed stderr must not cost the result.
-                        let _ = io::stderr().write_all(text.as_bytes());
+                        console::write_stderr(&text);
                     }
                 }
                 Event::Step(step) => tracer.step(&step)?,
@@ -247,6 +274,7 @@ fn token_event(index: usize, token: u32, text: String, thought: bool) -> serde_j
 fn record(outcome: Outcome, top_k: usize, prompt: &[u32], report: &mut RunReport) -> Option<Error> {
     *report = RunReport {
         tok_per_sec: super::tokens_per_second(&outcome),
+        shortened: super::shortened(std::mem::take(&mut report.shortened), &outcome),
         text: Some(outcome.text),
         value: outcome.value,
         choice: outcome.choice.map(super::choice_report),

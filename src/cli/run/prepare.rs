@@ -1,10 +1,11 @@
 //! A conversation and its settings to a job for the engine.
 
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use super::fit::{Fit, Fitter, Input};
 use super::laya::Questioner;
 use super::request::{Prompting, TaskSettings, Wrapping};
-use crate::cli::console;
+
 use crate::constraint::{
     ASK_FOR_RESULT, Compiler, Constraint, Needs, Preamble, RESULT_OPENING, Spec, TASK_OPENING,
     Thinking, option_spellings,
@@ -12,6 +13,7 @@ use crate::constraint::{
 use crate::dispatch::Path;
 use crate::engine::{Job, JobId, Lead, Rules};
 use crate::error::{Error, ErrorKind, Result};
+use crate::report::Shortened;
 use crate::source::ModelFiles;
 use crate::text::{ChatTemplate, LayaFormat, Message, Prompt, Role, Tokenizer};
 
@@ -23,6 +25,7 @@ const MAX_PREAMBLE_TOKENS: usize = 96;
 pub struct Compiled {
     pub constraint: Arc<Constraint>,
     shown: Option<Arc<str>>,
+    is_shortened: bool,
     /// The tokens of a choice's longest option: each is scored whole, whatever `-n` says.
     longest_option: usize,
 }
@@ -32,6 +35,7 @@ pub struct Prepared {
     /// The prompt as the template wrote it.
     pub rendered: String,
     pub tokens_dropped: usize,
+    pub shortened: Vec<Shortened>,
 }
 
 pub struct Preparer {
@@ -42,7 +46,7 @@ pub struct Preparer {
     /// A run with no constraint needs none.
     compiler: OnceLock<Result<Compiler>>,
     follow_up: OnceLock<Option<Arc<[u32]>>>,
-    shortening_noticed: Once,
+
     prompting: Prompting,
     path: Path,
     context: usize,
@@ -78,7 +82,7 @@ impl Preparer {
             questioner: None,
             compiler: OnceLock::new(),
             follow_up: OnceLock::new(),
-            shortening_noticed: Once::new(),
+
             prompting,
             path,
             context,
@@ -92,7 +96,7 @@ impl Preparer {
             compiler: Ok(Compiler::for_scoring(format.tokenizer.clone())).into(),
             questioner: Some(Questioner::new(format, context, prompting.truncate)),
             follow_up: OnceLock::new(),
-            shortening_noticed: Once::new(),
+
             prompting: Prompting {
                 show_constraint: false,
                 ..prompting
@@ -100,6 +104,11 @@ impl Preparer {
             path: Path::Laya,
             context,
         }
+    }
+
+    /// Whether the budget for thinking follows `max_tokens`.
+    pub fn shares_tokens_with_thought(&self) -> bool {
+        self.prompting.thinking && self.prompting.thinking_budget.is_none()
     }
 
     fn compiler(&self) -> Result<&Compiler> {
@@ -110,7 +119,7 @@ impl Preparer {
     pub fn compile(&self, spec: &Spec) -> Result<Compiled> {
         let constraint = self.compiler()?.compile(spec)?;
         self.path.admit(constraint.needs())?;
-        let shown = self.shown(spec)?.map(Arc::from);
+        let (shown, is_shortened) = self.shown(spec)?;
         let options = constraint.choices().filter(|_| self.questioner.is_none());
         let mut longest_option = 0;
         for (_, text) in option_spellings(options.unwrap_or_default(), shown.is_some()) {
@@ -120,6 +129,7 @@ impl Preparer {
             longest_option,
             constraint,
             shown,
+            is_shortened,
         })
     }
 
@@ -167,33 +177,29 @@ impl Preparer {
         })
     }
 
-    /// The fullest description of `spec` that takes at most a quarter of the context.
-    fn shown(&self, spec: &Spec) -> Result<Option<String>> {
+    /// The fullest description of `spec` that takes at most a quarter of the context, and whether
+    /// there is a fuller one.
+    fn shown(&self, spec: &Spec) -> Result<(Option<Arc<str>>, bool)> {
         if !self.prompting.show_constraint {
-            return Ok(None);
+            return Ok((None, false));
         }
         let room = self.context / 4;
-        for text in spec.prompts() {
+        for (index, text) in spec.prompts().into_iter().enumerate() {
             if text.len() < room || self.tokenizer.encode(&text)?.len() <= room {
-                return Ok(Some(text));
+                return Ok((Some(text.into()), index > 0));
             }
-            self.shortening_noticed.call_once(|| {
-                console::notice(format_args!(
-                    "note: the constraint takes over a quarter of the context ({room} tokens), so \
-                     the model is shown less of it; all of it is enforced"
-                ));
-            });
         }
-        Ok(None)
+        Ok((None, true))
     }
 
     pub fn prepare(
         &self,
         id: JobId,
-        mut messages: Vec<Message>,
+        input: &Input,
         task: &TaskSettings,
         compiled: Option<&Compiled>,
     ) -> Result<Prepared> {
+        let messages = input.turns(usize::MAX)?;
         let spoken =
             |message: &Message| message.role != Role::System && !message.content.trim().is_empty();
         if !messages.iter().any(spoken) {
@@ -211,21 +217,20 @@ impl Preparer {
             self.path.admit(&Needs::default())?;
         }
         if let Some((questioner, compiled)) = self.questioner.as_ref().zip(compiled) {
-            return questioner.prepare(id, &messages, task, compiled.constraint.clone());
+            return questioner.prepare(id, input, messages, task, compiled.constraint.clone());
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
-        let question = messages
-            .last()
-            .map(|turn| turn.content.clone())
-            .unwrap_or_default();
-        let turns = messages.iter().map(|turn| &*turn.content);
+        let least_reply = compiled.map_or(0, |it| it.longest_option).max(1);
+        let ((prompt, turns), tokens_dropped) =
+            self.fit(input, messages, task, shown, least_reply)?;
+        let question = turns.last().map_or("", |turn| &turn.content);
+        let texts = turns.iter().map(|turn| &*turn.content);
         let input =
-            Arc::from(Vec::from_iter(task.system.as_deref().into_iter().chain(turns)).join("\n"));
-        add_system_turn(&mut messages, task.system.as_deref(), shown);
-        let least_reply = compiled
-            .map_or(0, |compiled| compiled.longest_option)
-            .max(1);
-        let (prompt, tokens_dropped) = self.fit(messages, task.max_tokens, least_reply)?;
+            Arc::from(Vec::from_iter(task.system.as_deref().into_iter().chain(texts)).join("\n"));
+        let shortened = [
+            (tokens_dropped > 0).then_some(Shortened::Input),
+            compiled.and_then(|it| it.is_shortened.then_some(Shortened::Constraint)),
+        ];
         let left = self.context - prompt.tokens.len();
         let max_tokens = task.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
         let constraint = compiled.map(|compiled| compiled.constraint.clone());
@@ -260,7 +265,7 @@ impl Preparer {
             (constraint, lead) => Rules::new(self.compiler()?, constraint, &input, lead),
         };
         let rules = if is_told {
-            rules.shown(&question)
+            rules.shown(question)
         } else {
             rules
         };
@@ -281,62 +286,63 @@ impl Preparer {
             },
             rendered: prompt.text,
             tokens_dropped,
+            shortened: shortened.into_iter().flatten().collect(),
         })
     }
 
-    /// The prompt, which leaves `least_reply` tokens of the context or more, and how many were cut.
+    /// The prompt, which leaves `least_reply` tokens of the context or more, the turns that it was
+    /// made of, and how many tokens were cut from them.
     fn fit(
         &self,
-        mut messages: Vec<Message>,
-        max_tokens: Option<usize>,
+        input: &Input,
+        whole: Vec<Message>,
+        task: &TaskSettings,
+        shown: Option<&str>,
         least_reply: usize,
-    ) -> Result<(Prompt, usize)> {
-        let mut prompt = self.render(&messages)?;
-        let (whole, context) = (prompt.tokens.len(), self.context);
-        let exceeded = |advice: &str| {
-            ErrorKind::ContextExceeded.because(format!(
-                "the prompt has {whole} tokens and the context holds {context}, reply included; \
-                 {advice}"
-            ))
+    ) -> Result<((Prompt, Vec<Message>), usize)> {
+        let (context, truncate) = (self.context, self.prompting.truncate);
+        let wanted = (task.max_tokens).unwrap_or(MAX_DEFAULT_TOKENS.min(context.div_ceil(4)));
+        let reply = least_reply.max(if truncate { wanted } else { 0 });
+        let fitter = Fitter {
+            room: context.saturating_sub(reply),
+            truncate,
+            system: task.system.as_deref().unwrap_or_default(),
+            encode: &|text| self.encode(text),
+            lay_out: &|turns| {
+                let mut messages = turns.clone();
+                add_system_turn(&mut messages, task.system.as_deref(), shown);
+                let prompt = self.render(&messages)?;
+                let tokens = prompt.tokens.len();
+                Ok(((prompt, turns), tokens))
+            },
         };
-        if !self.prompting.truncate && whole + least_reply > context {
-            let option =
-                (least_reply > 1).then(|| format!("the longest option has {least_reply}; "));
-            let option = option.unwrap_or_default();
-            return Err(exceeded(&format!(
-                "{option}shorten it, or add --truncate-input"
-            )));
-        }
-        let reply = max_tokens.unwrap_or(MAX_DEFAULT_TOKENS.min(context.div_ceil(4)));
-        let reply = reply.max(least_reply);
-        let room = context.saturating_sub(reply);
-        // The cut can change how its neighbours are split, so the result is counted again.
-        while self.prompting.truncate && prompt.tokens.len() > room {
-            let users = messages.iter_mut().filter(|turn| turn.role == Role::User);
-            let longest = users.max_by_key(|turn| turn.content.len());
-            let excess = prompt.tokens.len() - room;
-            if !longest.map_or(Ok(false), |turn| self.cut(&mut turn.content, excess))? {
-                return Err(exceeded(&format!(
-                    "cutting the user's text cannot leave room for {reply} tokens, so lower -n or \
-                     shorten the system turn"
-                )));
+        let size = match fitter.fit(input, whole)? {
+            Fit::Fits {
+                prompt,
+                tokens_dropped,
+            } => return Ok((prompt, tokens_dropped)),
+            Fit::TooLong(size) => size,
+        };
+        let advice = match least_reply {
+            _ if truncate => format!(
+                "cutting the user's text cannot leave room for {reply} tokens, so lower -n or \
+                 shorten the system turn"
+            ),
+            1 => "shorten it, or add --truncate-input".to_owned(),
+            _ => {
+                format!("the longest option has {least_reply}; shorten it, or add --truncate-input")
             }
-            prompt = self.render(&messages)?;
-        }
-        let dropped = whole - prompt.tokens.len();
-        Ok((prompt, dropped))
+        };
+        Err(ErrorKind::ContextExceeded.because(format!(
+            "the prompt has {size} and the context holds {context}, reply included; {advice}"
+        )))
     }
 
-    /// Cuts about `excess` tokens off the end of `text`. False if nothing is left.
-    fn cut(&self, text: &mut String, excess: usize) -> Result<bool> {
-        let tokens = match self.prompting.wrapping {
-            Wrapping::Raw => self.tokenizer.encode_with_control(text)?,
-            _ => self.tokenizer.encode(text)?,
-        };
-        let kept = &tokens[..tokens.len().saturating_sub(excess)];
-        let end = self.tokenizer.decode(kept)?.len();
-        text.truncate(text.floor_char_boundary(end.min(text.len().saturating_sub(1))));
-        Ok(!text.is_empty())
+    fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        match self.prompting.wrapping {
+            Wrapping::Raw => self.tokenizer.encode_with_control(text),
+            _ => self.tokenizer.encode(text),
+        }
     }
 
     fn render(&self, messages: &[Message]) -> Result<Prompt> {
@@ -359,13 +365,8 @@ impl Preparer {
                 ));
             }
         };
-        let tokens = if raw {
-            self.tokenizer.encode_with_control(&text)?
-        } else {
-            self.tokenizer.encode(&text)?
-        };
         Ok(Prompt {
-            tokens: self.tokenizer.with_bos(tokens),
+            tokens: self.tokenizer.with_bos(self.encode(&text)?),
             text,
             ..Prompt::default()
         })

@@ -11,7 +11,7 @@ use crate::constraint::Spec;
 use crate::dispatch::Wish;
 use crate::engine::Settings;
 
-const DEFAULT_TOP_K: usize = 40;
+pub const DEFAULT_TOP_K: usize = 40;
 pub const DEFAULT_REPEAT_LAST_N: usize = 64;
 pub const DEFAULT_SEED: u64 = 299_792_458;
 
@@ -109,7 +109,7 @@ pub fn check_usage(args: &Args) -> anyhow::Result<()> {
         "--trace-output cannot be used with --trace-level none"
     } else if stop.iter().any(String::is_empty) {
         "--stop needs a text that is not empty"
-    } else if !stop.is_empty() && args.constraint.is_given() {
+    } else if !stop.is_empty() && args.constraint.values().next().is_some() {
         &format!("--stop {STOP_WITH_CONSTRAINT}")
     } else {
         return Ok(());
@@ -134,7 +134,7 @@ impl Request {
             revalidate: diagnosis.revalidate,
             context: generation.context.map(NonZeroUsize::get),
             spec: args.constraint.spec()?,
-            lines_constrain: args.batch.batch_jsonl.is_some() && args.batch.template.is_none(),
+            lines_constrain: args.batch.batch_jsonl.is_some(),
             generating_flag: super::laya::generating_flag(args),
             task: TaskSettings {
                 system: system.transpose()?,

@@ -12,16 +12,17 @@ use crate::cli::console;
 use crate::cli::load::{self, ModelFlags};
 use crate::constraint::{self, Needs};
 use crate::dispatch::{self, Features, Obstacles, Path, Plan, Wish};
-use crate::engine::{self, Engine, GpuPlan, Runner, Scorer};
+use crate::engine::{self, Engine, GpuPlan, Runner, Scorer, Watched};
 use crate::error::{ErrorKind, Result};
 use crate::report::BackendReport;
 use crate::source::ModelFiles;
 use crate::text::{LayaFormat, Tokenizer};
-use crate::weights::LayaCheckpoint;
+use crate::weights::{LayaCheckpoint, Watch};
 
 pub struct Session<'a> {
     pub request: &'a Request,
     pub files: ModelFiles,
+    pub watch: Arc<Watch>,
     model: Model,
     pub plan: Plan,
     pub context: usize,
@@ -99,6 +100,7 @@ impl<'a> Session<'a> {
         } else {
             request.model.resolve()?
         };
+        let watch = Arc::new(Watch::new(files.weights.paths())?);
         let model = Model::read(&files)?;
         let plan = dispatch::dispatch(Features::BUILT, request.wish, &model.obstacles(), &needs)?;
         if let (Path::Laya, Some(flag)) = (plan.path, request.generating_flag) {
@@ -118,6 +120,7 @@ impl<'a> Session<'a> {
         let session = Self {
             request,
             files,
+            watch,
             model,
             plan,
             context,
@@ -170,7 +173,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn engine(&self, opening: Opening, preparer: &Preparer) -> Result<Box<dyn Runner>> {
-        Ok(match opening {
+        let runner: Box<dyn Runner> = match opening {
             Opening::Decoder(model, loading) => {
                 Box::new(self.decoder(model, loading, preparer.tokenizer.clone())?)
             }
@@ -185,7 +188,8 @@ impl<'a> Session<'a> {
                     settings,
                 )?)
             }
-        })
+        };
+        Ok(Box::new(Watched(runner, self.watch.clone())))
     }
 
     fn decoder(

@@ -9,7 +9,7 @@ use super::normalizer::{Held, Normalizer, Tape};
 use super::spellings::Spellings;
 use crate::backend::Allowed;
 use crate::constraint::Matcher;
-use crate::constraint::earley::{check_limits, refuel, rejected, roll_back};
+use crate::constraint::earley::{apply, check_limits, forced_bytes, refuel, rejected, roll_back};
 use crate::constraint::masks::{KnownMasks, Search, Wanted};
 use crate::constraint::rules::Rules;
 use crate::constraint::schema::{END, Inside, Schema};
@@ -85,14 +85,12 @@ impl Grammar {
 
     /// Runs `work`, and keeps on the tape whatever it wrote. The parser stays where it was.
     fn normalize<T>(&mut self, work: impl FnOnce(&mut Normalizer) -> T) -> T {
-        let forced = self.parser.currently_forced_bytes().to_vec();
         self.parser.with_recognizer(|parser| {
             parser.trie_started("normalizer");
             let result = work(&mut Normalizer {
-                parsed: self.tape.text.len() + forced.len(),
                 tape: &mut self.tape,
                 parser,
-                forced: &forced,
+
                 schema: &self.schema,
                 spellings: &self.spellings,
             });
@@ -138,19 +136,11 @@ impl Grammar {
         let Some(number) = number else {
             return Ok(Default::default());
         };
-        self.apply(&number)?;
-        let mut text = self.parser.force_bytes().to_vec();
+        apply(&mut self.parser, &number)?;
+        let mut text = forced_bytes(&mut self.parser)?;
         text.pop_if(|last| *last == END);
         roll_back(&mut self.parser, number.len())?;
         Ok((number, text))
-    }
-
-    fn apply(&mut self, text: &[u8]) -> Result<()> {
-        if !text.is_empty() && self.parser.apply_token(text, 0).is_err() {
-            check_limits(&self.parser)?;
-            return Err(rejected(String::from_utf8_lossy(text)));
-        }
-        Ok(())
     }
 
     /// What the model is made to write next: the certain text, up to where it may have a spelling
@@ -218,7 +208,6 @@ impl Grammar {
         let state = self.tape.state();
         state.inside != Inside::Nothing
             && state.held.is_none()
-            && self.parser.currently_forced_bytes().is_empty()
             && self.peek(&[], |it| it.takes_temporal(&state)) == Some(false)
     }
 }
@@ -244,7 +233,7 @@ impl Matcher for Grammar {
         let vocabulary = self.vocabulary.clone();
         let tries = vocabulary.tries();
         let mut mask;
-        if self.is_in_plain_string() {
+        if forced.is_empty() && self.is_in_plain_string() {
             let search = Search {
                 tries,
                 known: &self.known,
@@ -279,7 +268,7 @@ impl Matcher for Grammar {
         self.lengths.push(self.tape.written.len());
         self.forced = None;
         let added = self.tape.text[length..].to_vec();
-        self.apply(&added)
+        apply(&mut self.parser, &added)
     }
 
     fn rollback(&mut self, tokens: usize) -> Result<()> {

@@ -89,9 +89,6 @@ impl Tape {
 pub struct Normalizer<'a, 'p> {
     pub tape: &'a mut Tape,
     pub parser: &'a mut ParserRecognizer<'p>,
-    /// The parser has already taken these bytes of the text, up to the offset `parsed`.
-    pub forced: &'a [u8],
-    pub parsed: usize,
     pub schema: &'a Schema,
     pub spellings: &'a Spellings,
 }
@@ -372,17 +369,13 @@ impl<'a> Normalizer<'a, '_> {
     }
 
     fn parse(&mut self, byte: u8) -> bool {
-        let fits = match self.parsed.checked_sub(self.tape.text.len()) {
-            Some(left @ 1..) => self.forced[self.forced.len() - left] == byte,
-            _ => self.parser.try_push_byte(byte),
-        };
+        let fits = self.parser.try_push_byte(byte);
         self.tape.text.extend(fits.then_some(byte));
         fits
     }
 
     fn cut(&mut self, length: usize) {
-        let pushed = self.tape.text.len().max(self.parsed) - length.max(self.parsed);
-        self.parser.pop_bytes(pushed);
+        self.parser.pop_bytes(self.tape.text.len() - length);
         self.tape.text.truncate(length);
     }
 }

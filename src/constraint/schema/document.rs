@@ -80,8 +80,8 @@ pub struct Document<'a> {
     pub draft: Draft,
     pub registry: Registry<'a>,
     pub base: String,
-    /// What the files that it refers to hold, in the order of their names.
-    pub referenced: Vec<Value>,
+    /// The files that it refers to and what they hold, in the order of their names.
+    pub referenced: Vec<(PathBuf, Value)>,
 }
 
 impl<'a> Document<'a> {
@@ -181,7 +181,7 @@ struct Files {
     folder: Option<PathBuf>,
     /// The folder of the schema's `$id`, which its relative references start from.
     home: Option<String>,
-    read: Arc<Mutex<BTreeMap<String, Value>>>,
+    read: Arc<Mutex<BTreeMap<String, (PathBuf, Value)>>>,
 }
 
 impl Retrieve for Files {
@@ -204,11 +204,11 @@ impl Retrieve for Files {
         if path.metadata()?.len() > MAX_BYTES as u64 {
             return Err(too_large().into());
         }
-        let file = std::io::BufReader::new(std::fs::File::open(path)?);
+        let file = std::io::BufReader::new(std::fs::File::open(&path)?);
         let text = encoding_rs_io::DecodeReaderBytes::new(file);
         let mut schema: Value = serde_json::from_reader(std::io::BufReader::new(text))?;
         let mut read = self.read.lock().expect("no holder panics");
-        read.insert(relative, schema.clone());
+        read.insert(relative, (path, schema.clone()));
         standardize(&mut schema);
         respell_patterns(&mut schema);
         Ok(schema)

@@ -72,7 +72,7 @@ pub struct Schema {
     validators: Vec<jsonschema::Validator>,
     pub checks: Option<Arc<Checks>>,
     pub literals: Vec<String>,
-    pub referenced: Vec<Value>,
+    pub referenced: Vec<(std::path::PathBuf, Value)>,
     outline: Option<Arc<Outline>>,
     wording: Wording,
     /// Whether any string has a format of date or time, or a greatest length.

@@ -87,6 +87,7 @@ impl Fake {
                 free_tokens: 4,
                 saturating_tokens: 32,
                 max_step_tokens: 128,
+                long_rope_past: None,
             },
             model: Arc::new(babble),
             breaks_at: None,

@@ -50,7 +50,7 @@ fn a_batch_equals_its_one_shots(fixture: &str) {
     let path = format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"));
     let files = source::resolve(&path, true, &mut |_| ()).unwrap();
     let checkpoint = Checkpoint::open(&files).unwrap();
-    let program = Arc::new(model::program(&checkpoint.header, &checkpoint, 256).unwrap());
+    let program = Arc::new(model::program(&checkpoint.header, &checkpoint).unwrap());
     let tokenizer = Arc::new(Tokenizer::load(&files).unwrap());
     let compiler = Compiler::new(tokenizer.clone()).unwrap();
     let outcomes = |settings, threads| {
@@ -89,4 +89,55 @@ fn a_mixture_batch_equals_its_one_shots() {
 #[test]
 fn a_hybrid_batch_equals_its_one_shots() {
     a_batch_equals_its_one_shots("qwen35");
+}
+
+/// transformers turns every position by the long factors once the sequence is past 32 tokens.
+#[test]
+fn longrope_follows_the_length_of_each_sequence() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    let file = std::fs::read(format!("{folder}/logits/phi3-growing.safetensors")).unwrap();
+    let reference = safetensors::SafeTensors::deserialize(&file).unwrap();
+    let bytes = |name| reference.tensor(name).unwrap().data();
+    let [tokens, positions]: [Vec<u32>; 2] =
+        ["tokens", "positions"].map(|name| bytemuck::pod_collect_to_vec(bytes(name)));
+    let logits: Vec<f32> = bytemuck::pod_collect_to_vec(bytes("logits"));
+
+    let files = source::resolve(&format!("{folder}/phi3"), true, &mut |_| ()).unwrap();
+    let checkpoint = Checkpoint::open(&files).unwrap();
+    let program = Arc::new(model::program(&checkpoint.header, &checkpoint).unwrap());
+    let tokenizer = Arc::new(Tokenizer::load(&files).unwrap());
+    let backends: [&dyn Fn() -> Box<dyn Backend>; 2] =
+        [&|| Box::new(Cpu::new(program.clone(), 1).unwrap()), &|| {
+            let threads = candle_core::utils::get_num_threads();
+            model::candle::load(&checkpoint, model::candle::Device::Cpu, 64, threads).unwrap()
+        }];
+    for backend in backends {
+        let outcomes = |prompts: Vec<Vec<u32>>, max_tokens| {
+            let job = |(id, prompt)| Job {
+                logprobs: 5,
+                ..Job::new(id, prompt, max_tokens)
+            };
+            let mut engine = Engine::new(backend(), tokenizer.clone(), Settings::default());
+            let jobs = (0..).zip(prompts).map(job);
+            drive(&mut engine, jobs).unwrap().outcomes
+        };
+        let prompts = positions
+            .iter()
+            .map(|&last| tokens[..=last as usize].to_vec());
+        let rows = logits.chunks(logits.len() / positions.len());
+        for (outcome, expected) in outcomes(prompts.collect(), 1).iter().zip(rows) {
+            for top in &outcome.logprobs[0].top {
+                let error = top.logit - expected[top.token_id as usize];
+                assert!(error.abs() < 1e-2, "{}: {error}", outcome.prompt_tokens);
+            }
+        }
+
+        let grown = outcomes(vec![tokens[..26].to_vec()], 14).remove(0);
+        let prompts = (0..14).map(|length| [&tokens[..26], &grown.tokens[..length]].concat());
+        for (fresh, step) in outcomes(prompts.collect(), 1).iter().zip(&grown.logprobs) {
+            let [fresh, step] = [fresh.logprobs[0].top[0], step.top[0]];
+            assert_eq!(fresh.token_id, step.token_id);
+            assert!((fresh.logit - step.logit).abs() < 1e-4);
+        }
+    }
 }

@@ -11,14 +11,16 @@ use super::variables::matrix;
 use crate::backend::program::{Activation, Attention, Expert, Experts, Norm, Op, Program, Rope};
 use crate::weights::Weight;
 
-/// Applies one operation to the buffers, whose first row is at the given position.
-type Operation = Box<dyn FnMut(&mut [Tensor], usize) -> Result<()> + Send>;
+/// Applies one operation to the buffers, whose first row is at the given position, and with
+/// or without the long frequencies.
+type Operation = Box<dyn FnMut(&mut [Tensor], (usize, bool)) -> Result<()> + Send>;
 
 pub struct Interpreter {
     program: Program,
     operations: Vec<Operation>,
     head_norm: RmsNorm,
     head: QMatMul,
+    long_rope: bool,
 }
 
 impl Interpreter {
@@ -33,11 +35,16 @@ impl Interpreter {
             head_norm: norm(&program.head_norm, device)?,
             head: matrix(&program.head, device)?,
             program,
+            long_rope: false,
         })
     }
 }
 
 impl Decoder for Interpreter {
+    fn set_long_rope(&mut self, long: bool) {
+        self.long_rope = long;
+    }
+
     fn forward(&mut self, tokens: &[u32], start: usize, device: &Device) -> Result<Tensor> {
         let program = &self.program;
         let hidden = program.widths[program.residual];
@@ -53,7 +60,7 @@ impl Decoder for Interpreter {
         // The other buffers are written before they are read.
         let mut buffers = vec![embedded; program.widths.len()];
         for operation in &mut self.operations {
-            operation(&mut buffers, start)?;
+            operation(&mut buffers, (start, self.long_rope))?;
         }
         last_row(&buffers[program.residual])?
             .apply(&self.head_norm)?
@@ -158,7 +165,7 @@ fn attention(op: Attention, device: &Device) -> Result<Operation> {
         ..
     } = op;
     let mut cache = ConcatKvCache::new(2);
-    Ok(Box::new(move |buffers, start| {
+    Ok(Box::new(move |buffers, (start, long_rope)| {
         if start == 0 {
             cache.reset();
         }
@@ -172,11 +179,13 @@ fn attention(op: Attention, device: &Device) -> Result<Operation> {
             &take(0, heads)?.apply(&query_norm.as_ref())?,
             &op.rope,
             start,
+            long_rope,
         )?;
         let keys = rotate(
             &take(heads, kv_heads)?.apply(&key_norm.as_ref())?,
             &op.rope,
             start,
+            long_rope,
         )?;
         let (keys, values) = cache.append(&keys, &take(heads + kv_heads, kv_heads)?)?;
         let length = start + tokens;
@@ -214,12 +223,12 @@ fn attention(op: Attention, device: &Device) -> Result<Operation> {
     }))
 }
 
-fn rotate(heads: &Tensor, rope: &Rope, start: usize) -> Result<Tensor> {
+fn rotate(heads: &Tensor, rope: &Rope, start: usize, long_rope: bool) -> Result<Tensor> {
     let (_, _, tokens, head_size) = heads.dims4()?;
     let pairs = rope.frequencies.len();
     let table = |wave: fn(f32) -> f32| {
         let row = |position| {
-            rope.frequencies
+            rope.frequencies_for(long_rope)
                 .iter()
                 .map(move |frequency| wave(position as f32 * frequency) * rope.magnitude)
         };

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use candle_core::{DType, Tensor};
 
-use super::{cpu_only_features, transformer};
+use super::{cpu_only_features, rope, transformer};
 use crate::backend::{
     Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Span, StateId, Step, Traits, Want, sampler,
 };
@@ -32,6 +32,9 @@ trait Decoder: Send {
         start: usize,
         device: &candle_core::Device,
     ) -> candle_core::Result<Tensor>;
+
+    /// Only the interpreter is given models that have a `LongRope`.
+    fn set_long_rope(&mut self, _long: bool) {}
 }
 
 /// Whether the `candle` and `metal` paths can run this model, and if not, why.
@@ -117,6 +120,7 @@ pub fn load(
         free_tokens: 1,
         saturating_tokens: 128,
         max_step_tokens: 512,
+        long_rope_past: rope::table(&header.rotation).long.map(|long| long.past),
     };
     let decoder = decoder(checkpoint, context, &device)?;
     Ok(Box::new(Candle {
@@ -139,7 +143,7 @@ fn decoder(
     let header = &checkpoint.header;
     // Building the program also checks every tensor, which candle's loaders do not.
     let program = interprets(header)
-        .then(|| transformer::build(header, checkpoint, context))
+        .then(|| transformer::build(header, checkpoint))
         .transpose()?;
     let loaded = match (stock::loader(header, context), program) {
         (Ok(load), None) => stock::load(load, checkpoint, context, device),
@@ -209,6 +213,7 @@ impl Candle {
             )));
         }
         self.length = span.start;
+        self.decoder.set_long_rope(span.long_rope);
         // A decoder gives only its last position's logits, so the span is cut after each read.
         for read in &span.reads {
             let logits = self.advance(&span.tokens[self.length - span.start..=*read])?;

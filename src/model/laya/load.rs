@@ -133,7 +133,7 @@ impl Reader<'_> {
 
     fn rope(&self, base: f32) -> Arc<Rope> {
         let rotation = Rotation::plain(base, self.hidden / self.checkpoint.encoder.heads);
-        Arc::new(rope::table(&rotation, self.checkpoint.head.context_length))
+        Arc::new(rope::table(&rotation))
     }
 
     fn norm(&self, module: &str, bias: Arc<[f32]>, epsilon: f32) -> Result<Norm> {

@@ -127,6 +127,7 @@ impl Encoder {
             let places = (0..positions).map(|position| Place {
                 pages: &[],
                 position,
+                long_rope: false,
             });
             let angles = Angles::new(&mut self.machine, rope, &Vec::from_iter(places));
             self.rotations.push(Rotations { angles, positions });

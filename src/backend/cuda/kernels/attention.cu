@@ -20,7 +20,7 @@ struct Attention {
     half* queries;    // [tokens, heads, padded_size]
     float* partials;  // [partials, heads, padded_size], not yet divided by their weight.
     float2* weights;  // [partials, heads]: the highest score and the sum of exponentials.
-    const float* frequencies;
+    const float* frequencies;  // [2, pairs]: for short sequences, then for long ones.
     Norm norms[2];  // Of queries and keys.
     u64 layer_offset;
     u32 heads, kv_heads, size, padded_size, gated, window, pairs, interleaved;
@@ -59,7 +59,8 @@ KERNEL(256) rotate(PARAMETERS(Attention)) {
             bool second = p.interleaved ? at % 2 : at >= p.pairs;
             u32 pair = p.interleaved ? at / 2 : at - second * p.pairs;
             partner = p.interleaved ? at ^ 1 : pair + !second * p.pairs;
-            sincosf((float)token.position * p.frequencies[pair], &sine, &cosine);
+            float frequency = p.frequencies[token.long_rope * p.pairs + pair];
+            sincosf((float)token.position * frequency, &sine, &cosine);
             cosine *= p.magnitude, sine *= second ? p.magnitude : -p.magnitude;
         }
         partners[at] = partner;

@@ -23,7 +23,7 @@ constexpr u32 PAGE_TOKENS = 32;
 
 struct Token {
     u64 page;
-    u32 id, position, span, first_partial, partials, unused;
+    u32 id, position, span, first_partial, partials, long_rope;
 };
 
 struct Norm {

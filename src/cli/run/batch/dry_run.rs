@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::feed::Todo;
+use super::feed;
 use super::line::Reader;
+use super::todo::Todo;
 use crate::cli::console::SOME_LINES_FAILED;
 use crate::cli::run::print_fields;
 use crate::cli::run::request::Format;
@@ -23,10 +24,12 @@ pub fn dry_run(
     format: Format,
 ) -> anyhow::Result<ExitCode> {
     let (mut lines, mut refused, mut listed, mut first_prompt) = (0, 0, Vec::new(), None);
-    let (mut prompt_tokens, mut longest, mut max_tokens) = (0, 0, 0);
+    let (mut prompt_tokens, mut longest, mut max_tokens, mut shortened) = (0, 0, 0, 0);
     loop {
-        let group = todo.group()?.into_par_iter();
-        let read: Vec<_> = workers.install(|| group.map(|line| reader.read(line)).collect());
+        let group = feed::group(&mut todo).into_iter();
+        let group: Vec<_> = group.collect::<Result<_, _>>()?;
+        let read: Vec<_> =
+            workers.install(|| group.par_iter().map(|line| reader.read(line)).collect());
         if read.is_empty() {
             break;
         }
@@ -36,6 +39,7 @@ pub fn dry_run(
                 prompt_tokens += prepared.job.prompt.len();
                 longest = longest.max(prepared.job.prompt.len());
                 max_tokens += prepared.job.max_tokens;
+                shortened += usize::from(!prepared.shortened.is_empty());
                 first_prompt.get_or_insert(prepared.rendered);
             } else {
                 refused += 1;
@@ -51,6 +55,7 @@ pub fn dry_run(
     plan["longest_prompt_tokens"] = longest.into();
     plan["max_tokens"] = max_tokens.into();
     plan["first_prompt"] = first_prompt.into();
+    plan["lines_shortened"] = shortened.into();
     plan["lines_refused"] = refused.into();
     let listed = listed.into_iter();
     if format != Format::Text {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
@@ -59,8 +59,8 @@ impl Keys {
             ],
         ]);
         let mut run = Sha256::new_with_prefix(settings.to_string());
-        for path in session.files.weights.paths() {
-            sample(path, &mut run).with_context(|| format!("cannot read {}", path.display()))?;
+        for (path, file) in session.watch.files() {
+            sample(file, &mut run).with_context(|| format!("cannot read {}", path.display()))?;
         }
         Ok(Self {
             run,
@@ -82,8 +82,9 @@ impl Keys {
 pub fn files_key(
     model: &ModelFiles,
     template: Option<&ChatTemplate>,
-    referenced: &[Value],
+    referenced: &[(PathBuf, Value)],
 ) -> anyhow::Result<String> {
+    let referenced = Vec::from_iter(referenced.iter().map(|(_, schema)| schema));
     // The template may lie in a weight file, between the samples.
     let texts = json!([template.map(ChatTemplate::source), referenced]);
     let mut hash = Sha256::new_with_prefix(texts.to_string());
@@ -93,13 +94,12 @@ pub fn files_key(
     Ok(hex::encode(&hash.finalize()[..8]))
 }
 
-fn sample(path: &Path, hash: &mut Sha256) -> io::Result<()> {
-    let mut file = File::open(path)?;
+fn sample(mut file: &File, hash: &mut Sha256) -> io::Result<()> {
     let size = file.metadata()?.len();
     let mut bytes = size.to_le_bytes().to_vec();
     for index in 0..SAMPLES_PER_FILE {
         file.seek(SeekFrom::Start(size / SAMPLES_PER_FILE * index))?;
-        (&file).take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
+        file.take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
     }
     hash.update(bytes);
     Ok(())

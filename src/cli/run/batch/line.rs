@@ -1,22 +1,22 @@
 //! One line of input to a job, or to its own error.
 
 use std::collections::HashSet;
-use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::key::Keys;
+use super::records::Record;
+use super::settings::{check_unused, check_unused_data, line_seed, take_settings};
 use super::template::Template;
 use crate::cli::console;
 use crate::cli::fields::{Fields, take, take_spec, take_whole};
 use crate::cli::input::Line;
-use crate::cli::run::flags::not_negative;
+use crate::cli::run::fit::Input;
 use crate::cli::run::prepare::{Compiled, Prepared, Preparer};
 use crate::cli::run::request::{STOP_WITH_CONSTRAINT, TaskSettings};
 use crate::error::{Error, ErrorKind, Result};
-use crate::report::LineReport;
+use crate::report::{FinishReason, LineReport};
 use crate::text::{Message, Role};
 
 const MAX_FIELD_NOTICES: usize = 16;
@@ -35,13 +35,13 @@ pub struct Reader {
 
 impl Reader {
     /// The beginning of the line's report, and its job unless the report holds an error.
-    pub fn read(&self, line: Line) -> (LineReport, Option<Prepared>) {
+    pub fn read(&self, line: &Line) -> (LineReport, Option<Prepared>) {
         let mut report = LineReport {
             line: line.number,
             files_key: self.files_key.clone(),
             ..LineReport::default()
         };
-        let prepared = line.into_object().and_then(|fields| {
+        let prepared = line.object().and_then(|fields| {
             report.key = self.keys.of(&fields);
             report.task_id = fields.get("task_id").cloned();
             let kept = |name: &String| {
@@ -52,11 +52,15 @@ impl Reader {
             };
             let input: Fields = self.keep.iter().map(kept).collect();
             report.input = (!input.is_empty()).then(|| input.into());
-            self.prepare(report.line, fields)
+            self.prepare(&mut report, fields)
         });
         match &prepared {
             Ok(prepared) => {
-                report.prompt_tokens = Some(prepared.job.prompt.len());
+                let job = &prepared.job;
+                report.prompt_tokens = Some(job.prompt.len());
+                report.max_tokens = Some(job.max_tokens);
+                report.seed = (!job.sampling.is_greedy()).then_some(job.sampling.seed);
+                report.shortened.clone_from(&prepared.shortened);
                 report.tokens_dropped = Some(prepared.tokens_dropped).filter(|&count| count > 0);
             }
             Err(error) => report.set_error(error.clone()),
@@ -64,31 +68,67 @@ impl Reader {
         (report, prepared.ok())
     }
 
-    fn prepare(&self, number: u64, mut fields: Fields) -> Result<Prepared> {
-        if let Some(template) = &self.template {
-            let messages = vec![Message::new(Role::User, template.render(&fields)?)];
-            let constraint = self.constraint.as_ref();
-            return (self.preparer).prepare(number, messages, &self.defaults, constraint);
+    /// Whether `record` was cut by a limit that this run has set higher.
+    pub fn has_more_room(&self, line: &Line, record: &Record) -> bool {
+        let limit = match record.finish_reason {
+            Some(FinishReason::Length) => record.max_tokens.or(Some(record.tokens_generated)),
+            _ => (record.max_tokens).filter(|_| self.preparer.shares_tokens_with_thought()),
+        };
+        let is_cut = limit.is_some() || record.tokens_dropped.is_some();
+        is_cut
+            && self.read(line).1.is_some_and(|new| {
+                limit.is_some_and(|old| new.job.max_tokens > old)
+                    || (record.tokens_dropped).is_some_and(|old| new.tokens_dropped < old)
+            })
+    }
+
+    fn prepare(&self, report: &mut LineReport, mut fields: Fields) -> Result<Prepared> {
+        let mut task = self.defaults.clone();
+        let (mut seed, spec, render);
+        let input = if let Some(template) = &self.template {
+            seed = None;
+            let mut schemas = Fields::new();
+            for (name, value) in &fields {
+                match name.as_str() {
+                    _ if self.keep.contains(name) || template.uses(name) => {}
+                    "json_schema" | "response_format" => {
+                        _ = schemas.insert(name.clone(), value.clone())
+                    }
+                    _ => check_unused_data(name, value)?,
+                }
+            }
+            spec = take_spec(&mut schemas)?;
+            render = |bytes| template.render(&fields, bytes);
+            Input::Fields(&render)
+        } else {
+            let messages = take_messages(&mut fields)?;
+            take_settings(&mut fields, &mut task)?;
+            seed = take_whole(&mut fields, "seed", 0)?;
+            spec = take_spec(&mut fields)?;
+            for (name, value) in &fields {
+                if name != "task_id" && !self.keep.contains(name) {
+                    check_unused(name, value)?;
+                    self.notice_once(report.line, name, "is not a setting, and is not used");
+                    report.unused_fields.push(name.clone());
+                }
+            }
+            Input::Turns(messages)
+        };
+        if seed.is_none() && !task.sampling.is_greedy() {
+            seed = Some(line_seed(
+                task.sampling.seed,
+                report.task_id.as_ref(),
+                report.line,
+            ));
         }
-        let messages = take_messages(&mut fields)?;
-        let task = take_settings(&mut fields, &self.defaults)?;
-        let own = take_spec(&mut fields)?.map(|spec| self.preparer.compile(&spec));
-        let own = own.transpose()?;
+        task.sampling.seed = seed.unwrap_or(task.sampling.seed);
+        let own = spec.map(|spec| self.preparer.compile(&spec)).transpose()?;
         let constraint = own.as_ref().or(self.constraint.as_ref());
         if constraint.is_some() && !task.stop.is_empty() {
             return Err(invalid(format!("`stop` {STOP_WITH_CONSTRAINT}")));
         }
-        self.notice_unused(number, fields);
-        self.preparer.prepare(number, messages, &task, constraint)
-    }
-
-    /// Lines often carry other data, but a misspelt setting must not pass in silence.
-    fn notice_unused(&self, number: u64, fields: Fields) {
-        for (name, _) in fields {
-            if name != "task_id" && !self.keep.contains(&name) {
-                self.notice_once(number, &name, "is not a setting, and is not used");
-            }
-        }
+        self.preparer
+            .prepare(report.line, &input, &task, constraint)
     }
 
     fn notice_once(&self, number: u64, field: &str, fault: &str) {
@@ -128,33 +168,4 @@ fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
             Vec::from_iter(fields.keys())
         ))),
     }
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Stop {
-    One(String),
-    Many(Vec<String>),
-}
-
-fn take_settings(fields: &mut Fields, defaults: &TaskSettings) -> Result<TaskSettings> {
-    let mut task = defaults.clone();
-    task.system = take(fields, "system", "a string")?.or(task.system);
-    let max_tokens = take_whole(fields, "max_tokens", 1)?;
-    task.max_tokens = max_tokens.map(NonZeroUsize::get).or(task.max_tokens);
-    let seed = take_whole(fields, "seed", 0)?;
-    task.sampling.seed = seed.unwrap_or(task.sampling.seed);
-    if let Some(number) = take::<serde_json::Number>(fields, "temperature", "a number")? {
-        task.sampling.temperature = not_negative(number.as_str())
-            .map_err(|fault| invalid(format!("`temperature` is {number}; {fault}")))?;
-    }
-    match take(fields, "stop", "a string or a list of strings")? {
-        Some(Stop::One(text)) => task.stop = vec![text],
-        Some(Stop::Many(texts)) => task.stop = texts,
-        None => {}
-    }
-    if task.stop.iter().any(String::is_empty) {
-        return Err(invalid("`stop` holds an empty string"));
-    }
-    Ok(task)
 }

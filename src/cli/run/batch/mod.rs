@@ -3,31 +3,40 @@
 
 mod dry_run;
 mod feed;
+mod journal;
 mod key;
 mod line;
+mod records;
 mod results;
+mod settings;
 mod template;
+mod todo;
+mod window;
 mod writer;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use rustc_hash::FxHashMap;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::dry_run::dry_run;
-use self::feed::{Ticket, Todo};
+use self::feed::Ticket;
 use self::key::Keys;
 use self::line::Reader;
 use self::results::ResultsFile;
+pub use self::results::side_files;
 use self::template::Template;
-use self::writer::{Totals, Writer};
+use self::todo::Todo;
+use self::window::Window;
+use self::writer::{Finished, Totals, Writer};
 use super::flags::{Args, BatchFlags};
 use super::request::{Format, Request};
 use super::session::Session;
@@ -38,12 +47,10 @@ use crate::engine::{Event, Runner};
 use crate::error::{ErrorKind, Result};
 use crate::report;
 
-/// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+/// A shell reports this plus the number of the signal that ended a process.
+const SIGNALLED: i32 = 128;
 /// How often a waiting thread looks whether the run is to stop.
 const POLL: Duration = Duration::from_millis(100);
-
-static STOP: AtomicBool = AtomicBool::new(false);
 
 pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     let (started, flags) = (Instant::now(), &args.batch);
@@ -58,6 +65,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     let preparer = session.preparer()?;
     let constraint = request.spec.as_ref().map(|spec| preparer.compile(spec));
     let constraint = constraint.transpose()?;
+    super::outputs::check(args, &session.files, constraint.as_ref())?;
     let referenced = (constraint.as_ref()).map_or(&[][..], |it| it.constraint.referenced());
     let reader = Arc::new(Reader {
         files_key: key::files_key(&session.files, preparer.template.as_ref(), referenced)?,
@@ -83,30 +91,48 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     let file = file.transpose()?;
     let live = input::is_stdin(input) || !input.is_file();
     // Counting also finds a kept result that does not match, before anything is changed.
-    let count = || todo()?.try_fold(0, |count, line| line.map(|_| count + 1));
-    let total = (!live).then(count).transpose()?;
-    let todo = if live { todo()? } else { todo()?.verified() };
-    let feed = feed::start(todo, live, workers);
+    let (mut lines, mut total) = (todo()?, None);
+    if !live {
+        total = Some(lines.try_fold(0, |count, line| line.map(|_| count + 1))?);
+        lines = todo()?.after(&lines);
+    }
+    let window = Arc::new(Window::default());
+    let feed = feed::start(lines, live, reader.clone(), window.clone(), workers);
     let tokenizer = &reader.preparer.tokenizer;
     let mut engine = session.engine(opening, &reader.preparer)?;
     let mut tracer = Tracer::new(&request, tokenizer, engine.traits())?;
 
-    stop_at_ctrl_c()?;
+    let (stop, exit_code) = stop_at_signals()?;
     let bar = progress_bar(total, file.is_some(), &request);
     let gpu_attempted = session.plan.gpu_attempted();
-    let writer = Writer::new(file, bar.clone(), gpu_attempted, request.prompting.logprobs);
-    let writing = thread::spawn(move || {
-        let totals = writer.write_all(&feed.slots, &STOP);
-        totals.inspect_err(|_| STOP.store(true, Ordering::Relaxed))
+    let writer = Writer::new(
+        file,
+        window,
+        bar.clone(),
+        gpu_attempted,
+        request.prompting.logprobs,
+    );
+    let (sender, finished) = mpsc::channel();
+    let writing = thread::spawn({
+        let stop = stop.clone();
+        move || {
+            let totals = writer.write_all(finished, || stop.load(Ordering::Relaxed));
+            totals.inspect_err(|_| stop.store(true, Ordering::Relaxed))
+        }
     });
-    let driven = drive(&mut *engine, &feed.tickets, live, &mut tracer, &bar);
-    if driven.is_err() {
-        STOP.store(true, Ordering::Relaxed);
-    }
+    let driven = drive(
+        &mut *engine,
+        &feed.tickets,
+        sender,
+        live,
+        &stop,
+        &mut tracer,
+        &bar,
+    );
     let totals = super::join(writing);
     bar.finish_and_clear();
     // Ctrl-C also ends a producer on stdin, which must not pass for the end of the input.
-    let (all_answered, totals) = (driven? && !STOP.load(Ordering::Relaxed), totals?);
+    let (all_answered, totals) = (driven? && !stop.load(Ordering::Relaxed), totals?);
     if all_answered {
         super::join(feed.thread);
     }
@@ -118,7 +144,7 @@ pub fn run(args: &Args, input: &Path) -> anyhow::Result<ExitCode> {
     Ok(if !all_answered {
         let advice = output.map_or("", |_| "; add --resume to continue");
         console::alert(format_args!("interrupted{advice}"));
-        INTERRUPTED.into()
+        (exit_code.load(Ordering::Relaxed) as u8).into()
     } else if let Some((line, error)) = totals.first_error {
         let failed = totals.failed;
         console::alert(format_args!(
@@ -142,13 +168,16 @@ fn check_files(input: &Path, flags: &BatchFlags) -> Result<()> {
     output.map_or(Ok(()), |output| ResultsFile::check(output, flags.resume))
 }
 
-/// The first Ctrl-C ends the run after the current step, and the second at once.
-fn stop_at_ctrl_c() -> Result<(), ctrlc::Error> {
-    ctrlc::set_handler(|| {
-        if STOP.swap(true, Ordering::Relaxed) {
-            std::process::exit(INTERRUPTED.into());
-        }
-    })
+/// The first signal sets the flag and the exit code, and a second ends the process at once.
+fn stop_at_signals() -> io::Result<(Arc<AtomicBool>, Arc<AtomicUsize>)> {
+    let (stop, exit_code) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+    for signal in [SIGINT, SIGTERM] {
+        let code = SIGNALLED + signal;
+        signal_hook::flag::register_conditional_shutdown(signal, code, stop.clone())?;
+        signal_hook::flag::register_usize(signal, exit_code.clone(), code as usize)?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok((stop, exit_code))
 }
 
 fn progress_bar(total: Option<u64>, to_file: bool, request: &Request) -> ProgressBar {
@@ -170,22 +199,32 @@ fn progress_bar(total: Option<u64>, to_file: bool, request: &Request) -> Progres
 /// Keeps the engine's queue full and steps it. False if it was told to stop first.
 fn drive(
     engine: &mut dyn Runner,
-    groups: &Receiver<Vec<Ticket>>,
+    groups: &Receiver<Vec<Result<Ticket>>>,
+    finished: Sender<Finished>,
     live: bool,
+    stop: &AtomicBool,
     tracer: &mut Tracer,
     bar: &ProgressBar,
 ) -> anyhow::Result<bool> {
-    let mut group = Vec::<Ticket>::new().into_iter();
+    let (mut group, mut input_fault) = (Vec::<Result<Ticket>>::new().into_iter(), Ok(true));
+    // A writer that has gone reports its own error.
+    let send = |line| _ = finished.send(line);
     let mut running = FxHashMap::default();
     // A GPU's rounding depends on what shares a step, so a file's lines are waited for and a run
     // repeats. A wait in vain means that the feed is itself waiting for a long line to finish.
     let mut waits = engine.traits().is_gpu && !live;
-    while !STOP.load(Ordering::Relaxed) {
-        while engine.has_room() {
+    while !stop.load(Ordering::Relaxed) {
+        while engine.has_room() && !stop.load(Ordering::Relaxed) {
             if let Some(ticket) = group.next() {
-                tracer.prompt(&ticket.job)?;
-                running.insert(ticket.job.id, ticket.outcome);
-                engine.submit(ticket.job);
+                match ticket {
+                    Ok((slot, Some(job))) => {
+                        tracer.prompt(&job)?;
+                        running.insert(job.id, slot);
+                        engine.submit(job);
+                    }
+                    Ok((slot, None)) => send((slot, None)),
+                    Err(error) => input_fault = Err(error),
+                }
                 continue;
             }
             let is_idle = engine.is_idle();
@@ -195,7 +234,7 @@ fn drive(
                 Duration::ZERO
             }) {
                 Ok(next) => group = next.into_iter(),
-                Err(RecvTimeoutError::Disconnected) if is_idle => return Ok(true),
+                Err(RecvTimeoutError::Disconnected) if is_idle => return Ok(input_fault?),
                 Err(_) => {
                     waits &= is_idle;
                     break;
@@ -209,8 +248,7 @@ fn drive(
             match event {
                 Event::Finished(outcome) => {
                     let slot = running.remove(&outcome.job).expect("a job finishes once");
-                    // A writer that has gone reports its own error.
-                    let _ = slot.send(outcome);
+                    send((slot, Some(outcome)));
                 }
                 Event::Step(step) => tracer.step(&step)?,
                 Event::FellBack { reason } => bar.suspend(|| console::notice_fallback(&reason)),
@@ -223,13 +261,16 @@ fn drive(
 
 fn summarize(totals: &Totals, session: &Session, engine: &dyn Runner, elapsed: Duration) {
     console::notice(format_args!(
-        "ok={} failed={} kept={} clipped={} looped={} path={} gpu_attempted={} used_gpu={} \
-         prompt_tokens={} cached={} tokens={} forced={} drafted={} seconds={:.2} tok/s={:.1}",
+        "ok={} failed={} kept={} clipped={} looped={} shortened={} unused_fields={} path={} \
+         gpu_attempted={} used_gpu={} prompt_tokens={} cached={} tokens={} forced={} drafted={} \
+         seconds={:.2} tok/s={:.1}",
         totals.ok,
         totals.failed,
         totals.kept,
         totals.clipped,
         totals.looped,
+        totals.shortened,
+        totals.unused_fields,
         session.backend_report(engine).path.unwrap_or_default(),
         session.plan.gpu_attempted(),
         engine.traits().is_gpu,

@@ -5,84 +5,19 @@
 //! beginning of the merged result, so the next run can finish the merge after a crash.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
-use std::iter::Peekable;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use same_file::Handle;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::report::Status;
+use super::journal::Journal;
+use super::records::{self, Order, Record, Records, fault, kept, next_before};
+use crate::error::{ErrorKind, Result};
 
-/// A whole line of the file.
-#[derive(Deserialize)]
-pub struct Record {
-    pub line: u64,
-    pub key: String,
-    /// Version 0.1.0 wrote none.
-    pub files_key: Option<String>,
-    status: Status,
-    #[serde(skip)]
-    bytes: Vec<u8>,
-    /// The offset in the file just after it.
-    #[serde(skip)]
-    end: u64,
-}
-
-pub type Records = Peekable<Box<dyn Iterator<Item = Result<Record>> + Send>>;
-
-/// The records that succeeded, in order.
-pub fn kept(path: &Path) -> Result<Records> {
-    let failed = |record: &Result<Record>| record.as_ref().is_ok_and(|r| r.status != Status::Ok);
-    let kept: Box<dyn Iterator<Item = _> + Send> =
-        Box::new(records(path)?.filter(move |record| !failed(record)));
-    Ok(kept.peekable())
-}
-
-/// Skips what a crash leaves behind, and refuses anything else that is not a record in its place.
-fn records(path: &Path) -> Result<impl Iterator<Item = Result<Record>> + Send + use<>> {
-    let mut reader = BufReader::new(File::open(path).map_err(fault("read", path))?);
-    let path = path.to_owned();
-    let (mut row, mut end, mut last_line) = (0, 0, 0);
-    let mut next = move || loop {
-        let mut bytes = Vec::new();
-        let size = reader.read_until(b'\n', &mut bytes);
-        if size.map_err(fault("read", &path))? == 0 {
-            return Ok(None);
-        }
-        row += 1;
-        end += bytes.len() as u64;
-        match serde_json::from_slice::<Record>(&bytes) {
-            Ok(_) if !bytes.ends_with(b"\n") => {}
-            Ok(record) if record.line > last_line => {
-                last_line = record.line;
-                return Ok(Some(Record {
-                    bytes,
-                    end,
-                    ..record
-                }));
-            }
-            Err(error) if !error.is_data() && is_torn(&bytes) => {}
-            _ => {
-                return Err(ErrorKind::InvalidInput.because(format!(
-                    "cannot resume {}: its line {row} is not a result of tenon's in input order; \
-                     the file is unchanged",
-                    path.display()
-                )));
-            }
-        }
-    };
-    Ok(std::iter::from_fn(move || next().transpose()))
-}
-
-/// Whether a line was cut short, or holds blocks that never reached the disk.
-fn is_torn(line: &[u8]) -> bool {
-    let cut = !line.ends_with(b"\n") || line.contains(&0);
-    matches!(line.trim_ascii().first(), Some(b'{' | 0) if cut) || line.trim_ascii().is_empty()
-}
-
-fn fault<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
-    move |error| ErrorKind::IoError.because(format!("cannot {verb} {}: {error}", path.display()))
+/// The files beside `output` for a merge and for the journal.
+pub fn side_files(output: &Path) -> [PathBuf; 2] {
+    let output = output.canonicalize().unwrap_or_else(|_| output.to_owned());
+    ["merging", "pending"].map(|ending| output.with_added_extension(ending))
 }
 
 fn open_locked(path: &Path) -> Result<File> {
@@ -90,7 +25,8 @@ fn open_locked(path: &Path) -> Result<File> {
     let file = options.write(true).create(true).truncate(false).open(path);
     let file = file.map_err(fault("write", path))?;
     match file.try_lock() {
-        Ok(()) if is_still_at(&file, path).map_err(fault("lock", path))? => Ok(file),
+        // Another run may have replaced the file between our opening and locking it.
+        Ok(()) if is_still_at(&file, path) => Ok(file),
         Err(TryLockError::Error(error)) => Err(fault("lock", path)(error)),
         _ => Err(ErrorKind::IoError.because(format!(
             "{} is being written by another run; wait for it, or name another file",
@@ -99,20 +35,25 @@ fn open_locked(path: &Path) -> Result<File> {
     }
 }
 
-/// Another run may have replaced the file between our opening and locking it.
-#[cfg(unix)]
-fn is_still_at(file: &File, path: &Path) -> io::Result<bool> {
-    use std::os::unix::fs::MetadataExt;
-    Ok(file.metadata()?.ino() == fs::metadata(path)?.ino())
+fn is_still_at(file: &File, path: &Path) -> bool {
+    let open = file.try_clone().and_then(Handle::from_file);
+    matches!((open, Handle::from_path(path)), (Ok(open), Ok(named)) if open == named)
 }
 
-#[cfg(not(unix))]
-fn is_still_at(file: &File, path: &Path) -> io::Result<bool> {
-    Ok(file.metadata()?.len() == fs::metadata(path)?.len())
+/// Fails if another program has removed or replaced `file`, or changed its length.
+fn check_untouched(file: &File, path: &Path, length: u64) -> Result<()> {
+    if is_still_at(file, path) && file.metadata().is_ok_and(|it| it.len() == length) {
+        return Ok(());
+    }
+    Err(ErrorKind::IoError.because(format!(
+        "{} was removed, replaced or edited during the run, and lacks results; add --resume to \
+         make them again",
+        path.display()
+    )))
 }
 
 /// Makes a file's name durable.
-fn sync_folder_of(path: &Path) -> io::Result<()> {
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     match path.parent() {
         Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
         _ => Ok(()),
@@ -152,7 +93,8 @@ enum Mode {
     Merging {
         old: Records,
         /// Holds the old file's lock.
-        _lock: File,
+        file: File,
+        length: u64,
     },
 }
 
@@ -160,6 +102,10 @@ pub struct ResultsFile {
     path: PathBuf,
     writer: BufWriter<File>,
     mode: Mode,
+    /// What the file that is being written should have, once it is flushed.
+    length: u64,
+    kept_lines: usize,
+    journal: Journal,
 }
 
 impl ResultsFile {
@@ -183,36 +129,54 @@ impl ResultsFile {
         Self::check(path, resume)?;
         let path = fs::canonicalize(path).map_err(fault("write", path))?;
         sync_folder_of(&path).map_err(fault("sync", &path))?;
+        let [merged, pending] = side_files(&path);
+        if let Some(left) = [&merged, &pending].iter().find(|it| !resume && it.exists()) {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "{} holds results of an earlier run; add --resume, or remove it",
+                left.display()
+            )));
+        }
         let mut results = Self {
-            mode: Mode::Waiting(extent(kept(&path)?)?),
+            mode: Mode::Appending,
             writer: BufWriter::new(file),
+            length: 0,
+            kept_lines: 0,
+            journal: Journal::new(pending.clone()),
             path,
         };
-        let merged = results.merge_path();
+        results.start_waiting()?;
         if merged.exists() {
-            if !resume {
-                return Err(ErrorKind::InvalidInput.because(format!(
-                    "{} holds results of an earlier run; add --resume, or remove it",
-                    merged.display()
-                )));
-            }
-            results.start_merge(extent(records(&merged)?)?)?;
+            results.start_merge(extent(records::read(&merged, Order::Input)?)?)?;
             results.finish()?;
-            results.mode = Mode::Waiting(extent(kept(&results.path)?)?);
+            results.start_waiting()?;
+        }
+        if pending.exists() {
+            for (line, record) in Journal::recover(&pending)? {
+                results.add(line, &record)?;
+            }
+            results.finish()?;
+            fs::remove_file(&pending).map_err(fault("remove", &pending))?;
+            results.start_waiting()?;
         }
         Ok(results)
     }
 
-    /// How many results are kept. Known until the first line is added.
+    fn start_waiting(&mut self) -> Result<()> {
+        let kept = extent(kept(&self.path)?)?;
+        let metadata = self.writer.get_ref().metadata();
+        self.length = metadata.map_err(fault("read", &self.path))?.len();
+        (self.mode, self.kept_lines) = (Mode::Waiting(kept), kept.lines);
+        Ok(())
+    }
+
+    /// How many results of earlier runs are kept, and have not been replaced.
     pub fn kept_lines(&self) -> usize {
-        match self.mode {
-            Mode::Waiting(kept) => kept.lines,
-            _ => 0,
-        }
+        self.kept_lines
     }
 
     fn merge_path(&self) -> PathBuf {
-        self.path.with_added_extension("merging")
+        let [merged, _] = side_files(&self.path);
+        merged
     }
 
     /// Switches to the file beside this one, in which `done` is already merged.
@@ -226,51 +190,82 @@ impl ResultsFile {
             .map_err(fault("write", &merged))?;
         let mut old = kept(&self.path)?;
         while next_before(&mut old, done.last_line.saturating_add(1))?.is_some() {}
-        let (lock, _) = std::mem::replace(&mut self.writer, BufWriter::new(file)).into_parts();
-        self.mode = Mode::Merging { old, _lock: lock };
+        let (file, _) = std::mem::replace(&mut self.writer, BufWriter::new(file)).into_parts();
+        let length = std::mem::replace(&mut self.length, done.end);
+        self.mode = Mode::Merging { old, file, length };
         Ok(())
     }
 
     /// Makes the writer stand just after the kept records that precede `line`.
     fn advance_to(&mut self, line: u64) -> Result<()> {
         if let Mode::Waiting(kept) = self.mode {
+            self.check_untouched()?;
             if kept.last_line < line && kept.bytes == kept.end {
                 cut_at(self.writer.get_mut(), kept.end).map_err(fault("write", &self.path))?;
-                self.mode = Mode::Appending;
+                (self.mode, self.length) = (Mode::Appending, kept.end);
             } else {
                 self.start_merge(Extent::default())?;
             }
         }
-        if let Mode::Merging { old, .. } = &mut self.mode {
-            while let Some(record) = next_before(old, line)? {
-                let written = self.writer.write_all(&record.bytes);
-                written.map_err(fault("write", &self.path))?;
+        while let Some(record) = self.next_kept(line.saturating_add(1))? {
+            match record.line == line {
+                true => self.kept_lines -= 1,
+                false => self.write(&record.bytes)?,
             }
         }
         Ok(())
     }
 
-    /// Adds the record of `line`, which follows every line added before.
+    /// The next record to merge, if it belongs before `line`.
+    fn next_kept(&mut self, line: u64) -> Result<Option<Record>> {
+        match &mut self.mode {
+            Mode::Merging { old, .. } => next_before(old, line),
+            _ => Ok(None),
+        }
+    }
+
+    /// Adds the record of `line`, which follows every line added before, in place of any kept one.
     pub fn add(&mut self, line: u64, record: &[u8]) -> Result<()> {
         self.advance_to(line)?;
+        self.write(record)
+    }
+
+    fn write(&mut self, record: &[u8]) -> Result<()> {
+        if self.writer.buffer().len() + record.len() >= self.writer.capacity() {
+            self.flush()?;
+        }
+        self.length += record.len() as u64;
         let written = self.writer.write_all(record);
         written.map_err(fault("write", &self.path))
     }
 
+    /// Checks first, since a write would give an emptied file its length back.
     pub fn flush(&mut self) -> Result<()> {
+        self.check_untouched()?;
         self.writer.flush().map_err(fault("write", &self.path))
     }
 
-    pub fn sync(&mut self) -> Result<()> {
+    fn check_untouched(&self) -> Result<()> {
+        let flushed = self.length - self.writer.buffer().len() as u64;
+        let Mode::Merging { file, length, .. } = &self.mode else {
+            return check_untouched(self.writer.get_ref(), &self.path, flushed);
+        };
+        check_untouched(file, &self.path, *length)?;
+        check_untouched(self.writer.get_ref(), &self.merge_path(), flushed)
+    }
+
+    /// Makes the added records durable, and those that are `waiting` for their turn.
+    pub fn sync(&mut self, waiting: &[(u64, &[u8])]) -> Result<()> {
         self.flush()?;
         let synced = self.writer.get_ref().sync_data();
-        synced.map_err(fault("sync", &self.path))
+        synced.map_err(fault("sync", &self.path))?;
+        self.journal.hold(waiting)
     }
 
     /// Leaves every kept and added record on the disk, under the file's own name.
     pub fn finish(&mut self) -> Result<()> {
         self.advance_to(u64::MAX)?;
-        self.sync()?;
+        self.sync(&[])?;
         if let Mode::Merging { .. } = self.mode {
             fs::rename(self.merge_path(), &self.path)
                 .and_then(|()| sync_folder_of(&self.path))
@@ -279,13 +274,6 @@ impl ResultsFile {
         }
         Ok(())
     }
-}
-
-/// Takes the next record if it belongs before `line`.
-pub fn next_before(records: &mut Records, line: u64) -> Result<Option<Record>> {
-    records
-        .next_if(|record| !record.as_ref().is_ok_and(|record| record.line >= line))
-        .transpose()
 }
 
 #[cfg(test)]
@@ -352,7 +340,12 @@ mod tests {
     #[test]
     fn a_foreign_file_is_refused_and_left_alone() {
         let unordered = record(2, "ok") + &record(1, "ok");
+        let utf16 = String::from_iter(record(1, "ok").chars().flat_map(|it| [it, '\0']));
         for text in [
+            "{'my': 'notes'}",
+            "{\"line\": 'mine",
+            &utf16,
+            &format!("\0{}", utf16.trim_end_matches('\0')),
             "notes",
             "notes\n",
             "{\"prompt\": \"hi\"}",
@@ -365,6 +358,36 @@ mod tests {
             assert_eq!(error.kind, ErrorKind::InvalidInput, "{text}");
             assert_eq!(fs::read_to_string(&file).unwrap(), text);
         }
+    }
+
+    #[test]
+    fn waiting_results_outlive_a_crash() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.jsonl");
+        let records = Vec::from_iter((0..10).map(|line| record(line, "ok")));
+        let mut results = ResultsFile::open(&path, false).unwrap();
+        let mut written = 0;
+        for (turn, waiting) in [
+            (0, &[5, 2, 3, 4][..]),
+            (0, &[5, 2, 3, 4, 7]),
+            (5, &[7]),
+            (5, &[7, 9]),
+        ] {
+            for line in written + 1..=turn {
+                results
+                    .add(line, records[line as usize].as_bytes())
+                    .unwrap();
+            }
+            written = turn;
+            let waiting = waiting
+                .iter()
+                .map(|&line| (line, records[line as usize].as_bytes()));
+            results.sync(&Vec::from_iter(waiting)).unwrap();
+        }
+        drop(results);
+        assert_eq!(ResultsFile::open(&path, true).unwrap().kept_lines(), 7);
+        assert_eq!(kept_lines(&path), [1, 2, 3, 4, 5, 7, 9]);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! `--template`: a prompt from the fields of a line.
 
+use std::collections::HashSet;
+
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value as Data};
 use serde_json::{Map, Value};
 
+use crate::cli::run::fit::beginning;
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::{guard_namespaces, render_guarded};
 
@@ -12,7 +15,11 @@ const FUEL: u64 = 1_000_000;
 /// The whole line, for fields whose names are not identifiers.
 const WHOLE_LINE: &str = "fields";
 
-pub struct Template(Environment<'static>);
+pub struct Template {
+    environment: Environment<'static>,
+    variables: HashSet<String>,
+    source: String,
+}
 
 impl Template {
     pub fn new(source: &str) -> Result<Self> {
@@ -23,23 +30,37 @@ impl Template {
         guard_namespaces(&mut environment);
         (environment.add_template_owned(NAME, source.to_owned())).map_err(invalid)?;
         let template = environment.get_template(NAME).map_err(invalid)?;
-        if template.undeclared_variables(false).is_empty() {
+        let variables = template.undeclared_variables(false);
+        if variables.is_empty() {
             return Err(invalid("it names no field; write one as {{ name }}"));
         }
-        Ok(Self(environment))
+        Ok(Self {
+            environment,
+            variables,
+            source: source.to_owned(),
+        })
     }
 
-    pub fn render(&self, fields: &Map<String, Value>) -> Result<String> {
-        let template = self.0.get_template(NAME).map_err(invalid)?;
+    pub fn uses(&self, field: &str) -> bool {
+        let picks_fields =
+            ["[", "."].map(|sign| self.source.contains(&format!("{WHOLE_LINE}{sign}")));
+        self.variables.contains(field)
+            || self.variables.contains(WHOLE_LINE)
+                && (self.source.contains(field) || picks_fields == [false; 2])
+    }
+
+    /// With each string cut to `bytes`.
+    pub fn render(&self, fields: &Map<String, Value>, bytes: usize) -> Result<String> {
+        let template = self.environment.get_template(NAME).map_err(invalid)?;
         let pairs: Vec<_> = (fields.iter())
-            .map(|(name, value)| (name.as_str(), data(value)))
+            .map(|(name, value)| (name.as_str(), data(value, bytes)))
             .collect();
         let whole = (WHOLE_LINE, Data::from_pairs(pairs.clone()));
         let context = Data::from_pairs([whole].into_iter().chain(pairs));
         render_guarded(&template, context).map_err(|error| {
-            let mut missing = Vec::from_iter(template.undeclared_variables(false));
+            let mut missing = Vec::from_iter(self.variables.iter().cloned());
             missing.retain(|name| {
-                let is_global = self.0.globals().any(|(global, _)| global == name);
+                let is_global = self.environment.globals().any(|(global, _)| global == name);
                 !(fields.contains_key(name) || name == WHOLE_LINE || is_global)
             });
             missing.sort();
@@ -54,18 +75,18 @@ impl Template {
 }
 
 /// Null is an empty cell, and a number keeps its spelling.
-fn data(value: &Value) -> Data {
+fn data(value: &Value, bytes: usize) -> Data {
     match value {
         Value::Null => "".into(),
         Value::Bool(flag) => (*flag).into(),
-        Value::String(text) => text.into(),
+        Value::String(text) => beginning(text, bytes).into(),
         Value::Number(number) => match (number.as_i64(), number.as_f64()) {
             (Some(integer), _) => integer.into(),
             (_, Some(float)) if Data::from(float).to_string() == number.as_str() => float.into(),
             _ => number.as_str().into(),
         },
-        Value::Array(items) => items.iter().map(data).collect(),
-        Value::Object(fields) => Data::from_pairs(fields.iter().map(|(k, v)| (k, data(v)))),
+        Value::Array(items) => items.iter().map(|item| data(item, bytes)).collect(),
+        Value::Object(fields) => Data::from_pairs(fields.iter().map(|(k, v)| (k, data(v, bytes)))),
     }
 }
 
@@ -78,7 +99,7 @@ mod tests {
     use super::*;
 
     fn render(template: &str, line: &str) -> Result<String> {
-        Template::new(template)?.render(&serde_json::from_str(line).unwrap())
+        Template::new(template)?.render(&serde_json::from_str(line).unwrap(), usize::MAX)
     }
 
     #[test]
