@@ -35,6 +35,7 @@ pub enum ErrorKind {
     ParityFailed,
     BackendUnavailable,
     ConstraintRefused,
+    Cancelled,
 }
 
 impl ErrorKind {
@@ -65,6 +66,7 @@ impl ErrorKind {
             Self::ParityFailed => 13,
             Self::BackendUnavailable => 14,
             Self::ConstraintRefused => 15,
+            Self::Cancelled => 130,
         }
     }
 

@@ -1,16 +1,20 @@
-//! Runs a local language model and returns output that fits a JSON Schema or grammar.
-//!
-//! Each module calls only those listed after it here: `cli`, `dispatch`, `engine`, `constraint`,
-//! `text`, `model`, `backend`, `weights`, `source`, `report`, `error`.
+//! Runs a local language model and returns output that fits a JSON Schema or grammar. See
+//! [`runtime`] for use as a library.
 
-pub mod backend;
-pub mod cli;
-pub mod constraint;
-pub mod dispatch;
-pub mod engine;
-pub mod error;
-pub mod model;
-pub mod report;
-pub mod source;
-pub mod text;
-pub mod weights;
+mod backend;
+mod batch;
+mod cli;
+mod constraint;
+mod engine;
+mod error;
+mod model;
+pub mod runtime;
+mod source;
+mod store;
+#[cfg(test)]
+#[path = "../tests/internal/mod.rs"]
+mod tests;
+mod text;
+mod weights;
+
+pub use cli::main;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    tenon::cli::main()
+    tenon::main()
 }

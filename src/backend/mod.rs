@@ -3,6 +3,7 @@
 //! A model is a [`Program`]: a list of operations over a few buffers. A [`Backend`] runs that
 //! program for one ragged [`Step`] at a time and never owns the decode loop.
 
+pub mod candle;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -10,26 +11,29 @@ pub mod cuda;
 pub mod gpu;
 mod noise;
 pub mod program;
-pub mod sampler;
+
 mod step;
+pub mod support;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
 
 pub use program::Program;
-pub use step::{Allowed, Draw, PAGE_TOKENS, PageId, Pick, Sampling, Span, StateId, Step, Want};
+pub use step::{
+    Allowed, Draw, PAGE_TOKENS, PageId, ReadRequest, ReadResult, Sampling, Span, StateId, Step,
+};
 
 use crate::error::Result;
 
 pub trait Backend: Send {
-    fn traits(&self) -> &Traits;
+    fn capabilities(&self) -> &Capabilities;
 
     /// Runs the layers and stores the step's keys, values and recurrent state. A device may return
     /// before it has finished, so that the caller can compute masks meanwhile.
     fn forward(&mut self, step: &Step) -> Result<()>;
 
-    /// Answers one `Want` for each read of the last step, in order. Called once after every
+    /// Answers one `ReadRequest` for each read of the last step, in order. Called once after every
     /// `forward`, also with no reads, and returns when the step has finished.
-    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>>;
+    fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>>;
 
     /// Copies the first `tokens` positions of a page, in every layer.
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()>;
@@ -46,7 +50,7 @@ pub trait Backend: Send {
 
 /// What the scheduler needs to know of a loaded model on its device.
 #[derive(Clone, Debug)]
-pub struct Traits {
+pub struct Capabilities {
     /// The device in words, for the report.
     pub device: String,
     /// False for CPUs and software adapters.

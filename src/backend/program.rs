@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+pub use crate::weights::Activation;
 use crate::weights::Weight;
 
 /// An index into `Program::widths`.
@@ -12,6 +13,7 @@ pub type Buffer = usize;
 
 #[derive(Clone, Debug)]
 pub struct Program {
+    pub features: Vec<Feature>,
     /// The width of each buffer. An operation reads and writes whole rows, and its input and
     /// output are different buffers.
     pub widths: Vec<usize>,
@@ -24,6 +26,21 @@ pub struct Program {
     pub head_bias: Option<Arc<[f32]>>,
     /// Each logit becomes `cap * tanh(logit / cap)`.
     pub logit_cap: Option<f32>,
+}
+
+/// What not every back end can do. Each lists those that it has, so a new one is at first nowhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feature {
+    /// One that is no multiple of 16, or over 256.
+    OddHeadSize(usize),
+    SoftCap,
+    NormsAcrossHeads,
+    LayerNorm,
+    UngatedFeedForward,
+    LogitBias,
+    GatedAttention,
+    DeltaNet,
+    SharedExpert,
 }
 
 impl Program {
@@ -87,12 +104,6 @@ pub struct Glu {
     pub bias: Option<Arc<[f32]>>,
     pub activation: Activation,
     pub output: Buffer,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    Silu,
-    GeluTanh,
 }
 
 /// `output += norm(input)`.

@@ -35,14 +35,14 @@ pub struct Span {
 }
 
 #[derive(Clone, Debug)]
-pub enum Want {
+pub enum ReadRequest {
     Token(Draw),
     /// Every logit, as the model gave it.
     Logits,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Pick {
+pub enum ReadResult {
     Token(u32),
     Logits(Vec<f32>),
 }

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::constraint_flags::ConstraintFlags;
-use super::fields::{Fields, ONE_CONSTRAINT, take, take_spec};
+
 use super::{console, input};
+use crate::batch::fields::{Fields, ONE_CONSTRAINT, take, take_spec};
+use crate::batch::lines::lines;
 use crate::constraint::{self, Checker, Position};
 use crate::error::{ErrorKind, Result};
 
@@ -75,7 +77,8 @@ fn describe(text: &str, position: Position) -> String {
 /// A refusal is an answer; only a line that cannot be read fails the batch.
 fn check_batch(path: &Path) -> anyhow::Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
-    for line in input::lines(path)? {
+    input::announce(path);
+    for line in lines(path)? {
         let line = line?;
         let number = line.number;
         let mut task_id = None;

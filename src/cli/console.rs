@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use serde_json::Value;
+
 use crate::error::{Error, ErrorKind};
 
 /// Every line of a batch was answered, and some failed.
@@ -65,6 +67,18 @@ fn harmless(text: &str) -> String {
         }
     }
     shown
+}
+
+/// An object as `name: value` lines, without its nulls.
+pub fn fields_as_text(fields: &Value) -> String {
+    let fields = fields.as_object().into_iter().flatten();
+    let lines = fields.filter_map(|(name, value)| match value {
+        Value::Null => None,
+        Value::String(text) if text.contains('\n') => Some(format!("{name}:\n{text}")),
+        Value::String(text) => Some(format!("{name}: {text}")),
+        _ => Some(format!("{name}: {value}")),
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 pub fn notice_fallback(reason: impl Display) {

@@ -1,17 +1,13 @@
-//! A model's name to its files, and a path to its back end.
+//! The flags that name a model and a device.
 
-use std::sync::Arc;
-
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ValueHint, value_parser};
 use indicatif::ProgressBar;
 
 use super::console;
-use crate::backend::{Backend, cpu};
-use crate::dispatch::{Obstacles, Path, Wish};
-use crate::error::{ErrorKind, Result};
-use crate::model::{self, candle};
+use crate::error::Result;
+use crate::runtime::{self, BackendKind, DevicePreference, Options};
 use crate::source::{self, ModelFiles, Progress};
-use crate::weights::{Checkpoint, PRECHECK};
 
 #[derive(clap::Args, Clone)]
 pub struct ModelFlags {
@@ -31,7 +27,11 @@ impl ModelFlags {
 
     /// Finds the model's files, with a bar for each one that must be downloaded.
     pub fn resolve(&self) -> Result<ModelFiles> {
-        source::resolve_checked(&self.name, self.offline, PRECHECK, &mut download_bars())
+        self.resolve_with(self.offline)
+    }
+
+    pub fn resolve_with(&self, offline: bool) -> Result<ModelFiles> {
+        runtime::resolve(&self.name, offline, &mut download_bars())
     }
 
     /// As `resolve`, but leaves out weights that the tokenizer does not need.
@@ -65,8 +65,8 @@ fn download_bars() -> impl FnMut(Progress) {
 #[derive(clap::Args, Clone)]
 pub struct DeviceFlags {
     /// Run on this path, or refuse
-    #[arg(long, value_name = "PATH", value_enum)]
-    pub backend: Option<Path>,
+    #[arg(long, value_name = "PATH", value_parser = backends())]
+    pub backend: Option<BackendKind>,
     /// Demand a GPU: exit 14 instead of falling back to the CPU
     #[arg(long)]
     pub gpu: bool,
@@ -81,77 +81,47 @@ pub struct DeviceFlags {
     pub threads: Option<u16>,
 }
 
+fn backends() -> impl TypedValueParser<Value = BackendKind> {
+    PossibleValuesParser::new(BackendKind::ALL.map(BackendKind::name)).try_map(|name| {
+        let mut all = BackendKind::ALL.into_iter();
+        all.find(|it| it.name() == name).ok_or("no such path")
+    })
+}
+
 impl DeviceFlags {
-    pub fn threads(&self) -> usize {
-        (self.threads).map_or_else(cpu::usable_threads, usize::from)
+    pub fn options(&self) -> anyhow::Result<Options> {
+        Ok(Options {
+            preference: self.preference()?,
+            device: self.device.clone(),
+            threads: self.threads.map(usize::from),
+            ..Options::default()
+        })
     }
 
-    pub fn wish(&self) -> anyhow::Result<Wish> {
+    fn preference(&self) -> anyhow::Result<DevicePreference> {
         let demand = match (self.gpu, &self.device) {
             (true, _) => Some("--gpu"),
             (_, Some(_)) => Some("--device"),
             _ => None,
         };
-        let conflict = |path: Path, flag: &str| {
+        let conflict = |path: BackendKind, flag: &str| {
             console::usage(format!("--backend {path} cannot be used with {flag}"))
         };
         match (self.backend, demand) {
             (Some(path), _) if path.is_gpu() && self.no_gpu => Err(conflict(path, "--no-gpu")),
             (Some(path), Some(flag)) if !path.is_gpu() => Err(conflict(path, flag)),
-            (Some(path), _) => Ok(Wish::Path(path)),
-            (None, Some(_)) => Ok(Wish::Gpu),
-            (None, None) if self.no_gpu => Ok(Wish::NoGpu),
-            (None, None) => Ok(Wish::Any),
+            (Some(path), _) => Ok(DevicePreference::Backend(path)),
+            (None, Some(_)) => Ok(DevicePreference::Gpu),
+            (None, None) if self.no_gpu => Ok(DevicePreference::NoGpu),
+            (None, None) => Ok(DevicePreference::Any),
         }
     }
 }
 
-/// A model whose header has been read, and whose weights are mapped but untouched.
-pub struct Model {
-    pub files: ModelFiles,
-    pub checkpoint: Checkpoint,
-}
-
-impl Model {
-    pub fn read(files: ModelFiles) -> Result<Self> {
-        let checkpoint = Checkpoint::open(&files)?;
-        Ok(Self { files, checkpoint })
-    }
-
-    pub fn obstacles(&self) -> Obstacles {
-        Obstacles {
-            cpu: model::supports(&self.checkpoint.header).err(),
-            gpu: model::gpus_support(&self.checkpoint.header).err(),
-            candle: candle::supports(&self.checkpoint.header).err(),
-            is_laya: false,
-        }
-    }
-
-    /// The back end of a path that dispatch chose, for sequences of up to `context` positions.
-    pub fn open(
-        &self,
-        path: Path,
-        flags: &DeviceFlags,
-        context: usize,
-    ) -> Result<Box<dyn Backend>> {
-        let checkpoint = &self.checkpoint;
-        let program = || model::program(&checkpoint.header, checkpoint).map(Arc::new);
-        let device = flags.device.as_deref();
-        let candle = |device| candle::load(checkpoint, device, context, flags.threads());
-        Ok(match path {
-            Path::Cpu => Box::new(cpu::Cpu::new(program()?, flags.threads())?),
-            Path::Candle => candle(candle::Device::Cpu)?,
-            Path::Metal => {
-                let index = device.map_or(Ok(0), str::parse).map_err(|_| {
-                    ErrorKind::BackendUnavailable.because("on metal, --device takes an index")
-                })?;
-                candle(candle::Device::Metal(index))?
-            }
-            #[cfg(feature = "cuda")]
-            Path::Cuda => Box::new(crate::backend::cuda::Cuda::new(program()?, device)?),
-            #[cfg(feature = "wgpu")]
-            Path::Wgpu => Box::new(crate::backend::wgpu::Wgpu::new(program()?, device)?),
-            _ => Err(ErrorKind::FeatureDisabled.because(format!("this build has no {path} path")))?,
-        })
+/// candle takes its thread count from the environment alone, which only a program may set.
+pub fn size_candle_pools(backend: BackendKind, options: &Options) {
+    if backend.is_candle() {
+        // SAFETY: no model is loading yet, so no other thread reads the environment.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", options.threads().to_string()) };
     }
 }

@@ -1,11 +1,11 @@
-//! Flags to validated requests; printing and progress. A file or folder per subcommand.
+//! Flags to requests; printing and progress. A file or folder per subcommand.
 
 mod bench;
 mod check;
 mod completions;
 mod console;
 mod constraint_flags;
-mod fields;
+
 mod input;
 mod inspect;
 mod load;

@@ -54,7 +54,8 @@ pub fn run_reverse(args: Args) -> anyhow::Result<ExitCode> {
 
 fn read_stdin() -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input::stdin()
+    input::announce("-".as_ref());
+    io::stdin()
         .take(MAX_INPUT_BYTES + 1)
         .read_to_end(&mut bytes)
         .context("cannot read stdin")?;

@@ -8,8 +8,8 @@ use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
 use toktrie::{Recognizer, SimpleVob, TokTrie};
 
 use super::Matcher;
-use super::masks::{KnownMasks, Search, Wanted};
-use super::rules::{NO_VOCABULARY, Rules};
+use super::masks::{KnownMasks, MaskScope, NO_VOCABULARY, Search};
+use super::rules::Rules;
 
 use super::vocabulary::Vocabulary;
 use crate::backend::Allowed;
@@ -67,10 +67,10 @@ impl Matcher for Earley {
         let search = Search {
             tries: self.vocabulary.tries(),
             known: &self.known,
-            wanted: if self.is_regular {
-                Wanted::Regular
+            scope: if self.is_regular {
+                MaskScope::Regular
             } else {
-                Wanted::All
+                MaskScope::All
             },
         };
         let mask = self.parser.compute_bias(&search, &[]);

@@ -4,8 +4,9 @@ use llguidance::earley::{CGrammar, CSymIdx};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::embedded;
+use super::limits::does_not_compile;
 use super::limits::{MAX_UNFOLDED_BYTES, past_limit};
-use super::rules::{Rules, does_not_compile};
+use super::rules::Rules;
 use crate::error::{RefusalKind, Result};
 
 const MAX_LARK_BYTES: usize = 256 << 10;

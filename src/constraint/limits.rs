@@ -40,6 +40,11 @@ pub fn past_limit(limit: impl std::fmt::Display, of: &str) -> Error {
     RefusalKind::SchemaUnsupported.because(reason).into()
 }
 
+pub fn does_not_compile(error: impl std::fmt::Display) -> Error {
+    let reason = format!("the constraint does not compile: {error}");
+    RefusalKind::SchemaUnsupported.because(reason).into()
+}
+
 pub fn too_large() -> Error {
     past_limit(MAX_BYTES >> 20, "MiB")
 }

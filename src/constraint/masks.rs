@@ -4,22 +4,38 @@
 //! allowed at once and only the rest are tried. These are llguidance's slices, but each trie is
 //! built when first needed: building them all costs more than a short run.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use derivre::StateID;
 use llguidance::earley::{BiasComputer, ParserRecognizer};
 use rustc_hash::FxHashMap;
-use toktrie::{SimpleVob, TokTrie};
+use toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
 
-use super::rules::NO_VOCABULARY;
 use super::trie::{self, Trie};
-use super::vocabulary::text_of;
+
 use crate::text::Tokenizer;
 
 /// The most characters in the plain tokens of each slice, longest first.
 const SLICE_LENGTHS: [Option<usize>; 3] = [None, Some(16), Some(8)];
+/// The deepest that the trie can be.
+const MAX_TOKEN_BYTES: usize = u16::MAX as usize;
 const SUBSUME_BUDGET: u64 = 1000;
 const MAX_MASK_BYTES: usize = 8 << 20;
+
+/// The parser is only ever given bytes, so its own vocabulary is a single end token.
+pub static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
+    let trie = TokTrie::from(&TokRxInfo::new(1, 0), &[vec![0xFE]]);
+    Arc::new(ApproximateTokEnv::new(trie))
+});
+
+/// Empty for a token that is never allowed as text.
+pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
+    let bytes = tokenizer.token_bytes(token);
+    let is_text = !tokenizer.is_control(token) && !tokenizer.end_tokens().contains(&token);
+    // No UTF-8 has this byte, and llguidance marks its own special tokens with it.
+    let is_usable = !bytes.contains(&0xFF) && bytes.len() <= MAX_TOKEN_BYTES;
+    if is_text && is_usable { bytes } else { &[] }
+}
 
 /// Lexemes that every grammar must carry, in this order, for the slices to be tested.
 pub fn slices() -> Vec<String> {
@@ -126,7 +142,7 @@ impl KnownMasks {
 
 /// Which of the allowed tokens to find.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wanted {
+pub enum MaskScope {
     All,
     /// All, where the grammar is one lexeme, so that they depend on the lexer's state alone.
     Regular,
@@ -137,13 +153,13 @@ pub enum Wanted {
 pub struct Search<'a> {
     pub tries: &'a Tries,
     pub known: &'a KnownMasks,
-    pub wanted: Wanted,
+    pub scope: MaskScope,
 }
 
 impl BiasComputer for Search<'_> {
     fn compute_bias(&self, parser: &mut ParserRecognizer, _: &[u8]) -> SimpleVob {
         let tries = self.tries;
-        if self.wanted == Wanted::All {
+        if self.scope == MaskScope::All {
             return tries.mask(parser);
         }
         let mut known = self.known.0.lock().expect("no holder panics");
@@ -152,7 +168,7 @@ impl BiasComputer for Search<'_> {
             return mask.clone();
         }
         let mut mask = tries.mask(parser);
-        if self.wanted == Wanted::Unquoted {
+        if self.scope == MaskScope::Unquoted {
             mask.sub(&tries.quoted().0);
         }
         if known.len() * size_of_val(mask.as_slice()) > MAX_MASK_BYTES {

@@ -1,6 +1,6 @@
 //! A constraint compiled as far as it can be with no vocabulary.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use derivre::RegexAst as Ast;
@@ -81,7 +81,7 @@ impl Prepared {
         let whole = regex::RegexBuilder::new(&format!(r"\A(?:{source})\z"))
             .size_limit(64 << 20)
             .build();
-        let whole = whole.map_err(super::rules::does_not_compile)?;
+        let whole = whole.map_err(super::limits::does_not_compile)?;
         let rules = Builder::new()?.regular(store::of_regex(&syntax)?)?;
         Ok(Self::plain(rules, Source::Regex(source, whole), is_bounded))
     }
@@ -164,30 +164,4 @@ fn in_layout(json: &[u8]) -> (Vec<u8>, Vec<usize>) {
         (inside, is_apart) = (inside.after(byte), false);
     }
     laid_out.into_iter().unzip()
-}
-
-/// A place in a text, from line 1 and column 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    pub offset: usize,
-    pub line: usize,
-    pub column: usize,
-}
-
-impl Position {
-    pub fn of(text: &str, offset: usize) -> Self {
-        let before = &text[..text.floor_char_boundary(offset)];
-        let this_line = before.rsplit('\n').next().unwrap_or_default();
-        Self {
-            offset: before.len(),
-            line: before.matches('\n').count() + 1,
-            column: this_line.chars().count() + 1,
-        }
-    }
-}
-
-impl Display for Position {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "line {}, column {}", self.line, self.column)
-    }
 }

@@ -1,7 +1,6 @@
 //! Context-free rules over regular lexemes, compiled by llguidance. They know no vocabulary.
 
-use std::fmt::Display;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use derivre::{RegexAst as Ast, RegexBuilder};
 use llguidance::Logger;
@@ -9,15 +8,15 @@ use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
 use llguidance::earley::lexerspec::{LexemeClass, LexerSpec};
 use llguidance::earley::{CGrammar, Grammar, Parser, SymIdx, SymbolProps};
 use rustc_hash::FxHashMap;
-use toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 
 use super::language::reading_work;
 use super::limits::{
-    MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, past_limit,
+    MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, does_not_compile,
+    past_limit,
 };
-use super::masks::{self, KnownMasks};
+use super::masks::{self, KnownMasks, NO_VOCABULARY};
 use super::store::store;
-use crate::error::{Error, RefusalKind, Result};
+use crate::error::Result;
 
 pub type Symbol = SymIdx;
 
@@ -25,12 +24,6 @@ pub type Symbol = SymIdx;
 const WORN_LEXER_STATES: usize = 50_000;
 /// Neighbouring outputs tend to be followed by one thread, so this many in a row share a lexer.
 const OUTPUTS_A_TURN: usize = 32;
-
-/// The parser is only ever given bytes, so its own vocabulary is a single end token.
-pub static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
-    let trie = TokTrie::from(&TokRxInfo::new(1, 0), &[vec![0xFE]]);
-    Arc::new(ApproximateTokEnv::new(trie))
-});
 
 fn parser_limits() -> ParserLimits {
     ParserLimits {
@@ -42,11 +35,6 @@ fn parser_limits() -> ParserLimits {
         verbose_errors: false,
         ..ParserLimits::default()
     }
-}
-
-pub fn does_not_compile(error: impl Display) -> Error {
-    let reason = format!("the constraint does not compile: {error}");
-    RefusalKind::SchemaUnsupported.because(reason).into()
 }
 
 pub struct Rules {

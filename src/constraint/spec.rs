@@ -33,6 +33,16 @@ impl Spec {
         Ok(Self::JsonSchema { schema, folder })
     }
 
+    /// As a batch line names it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::JsonSchema { .. } => "json_schema",
+            Self::Grammar(_) => "grammar",
+            Self::Regex(_) => "regex",
+            Self::Choice(_) => "choice",
+        }
+    }
+
     /// Equal only for specs that compile alike. Unlike `==`, it sees the order of a schema's keys.
     pub(super) fn fingerprint(&self) -> Result<String> {
         let text = match self {

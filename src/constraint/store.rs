@@ -6,7 +6,7 @@
 use derivre::{ExprRef, RegexAst as Ast, RegexBuilder, map_ast};
 use regex_syntax::hir::{Hir, HirKind, Look};
 
-use super::rules::does_not_compile;
+use super::limits::does_not_compile;
 use crate::error::Result;
 
 pub fn store(table: &mut RegexBuilder, language: &Ast) -> Result<ExprRef> {

@@ -5,27 +5,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 use toktrie::SimpleVob;
 
-use super::masks::Tries;
+use super::masks::{Tries, text_of};
 use crate::backend::Allowed;
 use crate::error::Result;
 use crate::text::Tokenizer;
 
 /// Up to this many allowed tokens are listed, so that only their logits are computed.
 const FEW: usize = 512;
-/// The deepest that the trie can be.
-const MAX_TOKEN_BYTES: usize = u16::MAX as usize;
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 /// How many of the last forced tokens a longer token might take in.
 const MERGEABLE_TOKENS: usize = 4;
-
-/// Empty for a token that is never allowed as text.
-pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
-    let bytes = tokenizer.token_bytes(token);
-    let is_text = !tokenizer.is_control(token) && !tokenizer.end_tokens().contains(&token);
-    // No UTF-8 has this byte, and llguidance marks its own special tokens with it.
-    let is_usable = !bytes.contains(&0xFF) && bytes.len() <= MAX_TOKEN_BYTES;
-    if is_text && is_usable { bytes } else { &[] }
-}
 
 pub struct Vocabulary {
     pub tokenizer: Arc<Tokenizer>,

@@ -9,24 +9,24 @@ use rustc_hash::FxHashSet;
 
 use super::JobId;
 use super::pool::Pool;
-use crate::backend::{PAGE_TOKENS, PageId, StateId, Traits};
+use crate::backend::{Capabilities, PAGE_TOKENS, PageId, StateId};
 
 /// These limits leave out what unfinished jobs keep for themselves, a prefix or two each.
-const MAX_KEPT: usize = 16;
+const MAX_CACHED: usize = 16;
 const MAX_SNAPSHOTS: usize = 4;
 /// For the pages of all kept prefixes but the newest.
-const MAX_KEPT_BYTES: usize = 512 << 20;
+const MAX_CACHED_BYTES: usize = 512 << 20;
 /// A kept prefix that saves fewer tokens than this over another is not worth its last page.
 const WORTH_KEEPING: usize = PAGE_TOKENS / 2;
 
 /// One holder's part of the cache.
 #[derive(Clone, Debug, Default)]
-pub struct Held {
+pub struct BlockTable {
     pub pages: Vec<PageId>,
-    /// The recurrent state after `fed` tokens.
+    /// The recurrent state after `computed` tokens.
     pub state: Option<StateId>,
     /// Positions that have been computed.
-    pub fed: usize,
+    pub computed: usize,
     /// Whether they were, and the next will be, rotated as in a long sequence.
     pub long_rope: bool,
     /// An earlier state and its position, to go back to if a draft is wrong.
@@ -46,23 +46,23 @@ pub enum Transfer {
     },
 }
 
-struct Kept {
+struct CachedPrefix {
     job: JobId,
     tokens: Vec<u32>,
-    held: Held,
-    wanted: Wanted,
+    blocks: BlockTable,
+    demand: PrefixDemand,
 }
 
 /// How much of a kept prefix is of use. The rest gives way before fresh memory is touched.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct PrefixDemand {
     /// What another job has been seen to share.
     pub by_others: usize,
     /// What its own job will come back to, until that ends.
     pub by_owner: usize,
 }
 
-impl Wanted {
+impl PrefixDemand {
     fn length(self) -> usize {
         self.by_others.max(self.by_owner)
     }
@@ -73,26 +73,32 @@ pub struct Cache {
     /// `None` for a pure transformer.
     states: Option<Pool>,
     forks: bool,
-    max_kept_pages: usize,
+    max_cached_pages: usize,
     /// Least recently used first.
-    kept: VecDeque<Kept>,
+    prefixes: VecDeque<CachedPrefix>,
     transfers: Vec<Transfer>,
 }
 
 impl Cache {
-    pub fn new(traits: &Traits, sequences: usize) -> Self {
+    pub fn new(capabilities: &Capabilities, sequences: usize) -> Self {
         // The device never gives memory back, so states must not be able to crowd pages out.
-        let states = (traits.cache_bytes / 2)
-            .checked_div(traits.state_bytes)
+        let states = (capabilities.cache_bytes / 2)
+            .checked_div(capabilities.state_bytes)
             .map(|fitting| fitting.clamp(1, 2 * sequences + MAX_SNAPSHOTS));
-        let state_bytes = states.unwrap_or(0) * traits.state_bytes;
-        let pages_in = |bytes: usize| bytes.checked_div(traits.page_bytes).unwrap_or(usize::MAX);
+        let state_bytes = states.unwrap_or(0) * capabilities.state_bytes;
+        let pages_in = |bytes: usize| {
+            bytes
+                .checked_div(capabilities.page_bytes)
+                .unwrap_or(usize::MAX)
+        };
         Self {
-            pages: Pool::new(pages_in(traits.cache_bytes.saturating_sub(state_bytes))),
+            pages: Pool::new(pages_in(
+                capabilities.cache_bytes.saturating_sub(state_bytes),
+            )),
             states: states.map(Pool::new),
-            forks: traits.forks,
-            max_kept_pages: pages_in(MAX_KEPT_BYTES),
-            kept: VecDeque::new(),
+            forks: capabilities.forks,
+            max_cached_pages: pages_in(MAX_CACHED_BYTES),
+            prefixes: VecDeque::new(),
             transfers: Vec::new(),
         }
     }
@@ -115,83 +121,83 @@ impl Cache {
         &mut self,
         tokens: &[u32],
         job: JobId,
-        may_use: impl Fn(JobId, &Held) -> bool,
-    ) -> Held {
-        let best = (self.kept.iter().enumerate())
-            .filter(|(_, kept)| may_use(kept.job, &kept.held))
-            .map(|(index, kept)| (self.usable(kept, tokens), index))
+        may_use: impl Fn(JobId, &BlockTable) -> bool,
+    ) -> BlockTable {
+        let best = (self.prefixes.iter().enumerate())
+            .filter(|(_, prefix)| may_use(prefix.job, &prefix.blocks))
+            .map(|(index, prefix)| (self.usable(prefix, tokens), index))
             .max();
         let Some((length @ 1.., index)) = best else {
-            return Held::default();
+            return BlockTable::default();
         };
-        self.kept.make_contiguous()[index..].rotate_left(1);
-        let kept = self.kept.back_mut().expect("it was just moved there");
-        if kept.job != job {
-            kept.wanted.by_others = kept.wanted.by_others.max(length);
+        self.prefixes.make_contiguous()[index..].rotate_left(1);
+        let prefix = self.prefixes.back_mut().expect("it was just moved there");
+        if prefix.job != job {
+            prefix.demand.by_others = prefix.demand.by_others.max(length);
         }
-        kept.held.beginning(length)
+        prefix.blocks.beginning(length)
     }
 
     /// A state serves only the position that it was taken at.
-    fn usable(&self, kept: &Kept, tokens: &[u32]) -> usize {
-        match common_prefix(&kept.tokens, tokens) {
-            length if self.is_recurrent() && length < kept.tokens.len() => 0,
+    fn usable(&self, prefix: &CachedPrefix, tokens: &[u32]) -> usize {
+        match common_prefix(&prefix.tokens, tokens) {
+            length if self.is_recurrent() && length < prefix.tokens.len() => 0,
             length => length,
         }
     }
 
     /// Starts a sequence of `length` tokens from what `source` has computed. `None` if there is no
     /// room for it.
-    pub fn fork(&mut self, source: Held, length: usize) -> Option<Held> {
-        let mut held = self.share(&source);
+    pub fn fork(&mut self, source: BlockTable, length: usize) -> Option<BlockTable> {
+        let mut blocks = self.share(&source);
         if self.is_recurrent() {
             let Some(to) = self.take_state() else {
-                self.release(&mut held);
+                self.release(&mut blocks);
                 return None;
             };
-            held.state = Some(to);
+            blocks.state = Some(to);
             (self.transfers).extend(source.state.map(|from| Transfer::State { from, to }));
         }
-        self.own_last_page(&mut held);
-        if !self.grow(&mut held, length) {
-            self.release(&mut held);
+        self.own_last_page(&mut blocks);
+        if !self.grow(&mut blocks, length) {
+            self.release(&mut blocks);
             return None;
         }
-        Some(held)
+        Some(blocks)
     }
 
-    fn share(&mut self, source: &Held) -> Held {
-        let held = source.beginning(source.fed);
-        held.pages.iter().for_each(|&page| self.pages.share(page));
-        Held {
+    fn share(&mut self, source: &BlockTable) -> BlockTable {
+        let blocks = source.beginning(source.computed);
+        blocks.pages.iter().for_each(|&page| self.pages.share(page));
+        BlockTable {
             state: None,
-            ..held
+            ..blocks
         }
     }
 
     /// Makes a partly filled last page safe to write to. With no room for a copy, gives up the
     /// positions in it.
-    fn own_last_page(&mut self, held: &mut Held) {
-        let (index, tokens) = (held.fed / PAGE_TOKENS, held.fed % PAGE_TOKENS);
-        if tokens == 0 || !self.pages.is_shared(held.pages[index]) {
+    fn own_last_page(&mut self, blocks: &mut BlockTable) {
+        let (index, tokens) = (blocks.computed / PAGE_TOKENS, blocks.computed % PAGE_TOKENS);
+        if tokens == 0 || !self.pages.is_shared(blocks.pages[index]) {
             return;
         }
-        let from = held.pages[index];
+        let from = blocks.pages[index];
         if let Some(to) = self.take_page() {
             self.transfers.push(Transfer::Page { from, to, tokens });
-            held.pages[index] = to;
+            blocks.pages[index] = to;
             self.pages.release([from]);
         } else if self.pages.is_shared(from) {
             let whole_pages = if self.is_recurrent() { 0 } else { index };
-            self.shorten(held, whole_pages * PAGE_TOKENS);
+            self.shorten(blocks, whole_pages * PAGE_TOKENS);
         }
     }
 
     /// Makes room for `length` positions.
-    pub fn grow(&mut self, held: &mut Held, length: usize) -> bool {
-        while held.pages.len() * PAGE_TOKENS < length {
+    pub fn grow(&mut self, blocks: &mut BlockTable, length: usize) -> bool {
+        while blocks.pages.len() * PAGE_TOKENS < length {
             match self.take_page() {
-                Some(page) => held.pages.push(page),
+                Some(page) => blocks.pages.push(page),
                 None => return false,
             }
         }
@@ -199,57 +205,57 @@ impl Cache {
     }
 
     /// Sets the state aside, so that `cut` can come back to it. False if there is no room.
-    pub fn back_up(&mut self, held: &mut Held) -> bool {
-        let Some(from) = held.state else {
+    pub fn back_up(&mut self, blocks: &mut BlockTable) -> bool {
+        let Some(from) = blocks.state else {
             return true;
         };
         let Some(to) = self.states.as_mut().and_then(Pool::take) else {
             return false;
         };
-        if held.fed > 0 {
+        if blocks.computed > 0 {
             self.transfers.push(Transfer::State { from, to });
         }
-        held.backup = Some((to, held.fed));
+        blocks.backup = Some((to, blocks.computed));
         true
     }
 
     /// Forgets the positions from `length` on, and earlier ones where that cannot be avoided.
     /// False if the sequence must start again, and now holds nothing.
-    pub fn cut(&mut self, held: &mut Held, length: usize) -> bool {
-        let backup = held.backup.take();
+    pub fn cut(&mut self, blocks: &mut BlockTable, length: usize) -> bool {
+        let backup = blocks.backup.take();
         let mut spare = backup.map(|(state, _)| state);
-        let kept = match backup {
-            _ if held.fed <= length => true,
+        let survives = match backup {
+            _ if blocks.computed <= length => true,
             Some((_, position)) if position <= length => {
-                std::mem::swap(&mut held.state, &mut spare);
-                self.shorten(held, position);
+                std::mem::swap(&mut blocks.state, &mut spare);
+                self.shorten(blocks, position);
                 true
             }
             _ if self.is_recurrent() || !self.forks => {
-                self.release(held);
+                self.release(blocks);
                 false
             }
             _ => {
-                self.shorten(held, length);
-                self.own_last_page(held);
+                self.shorten(blocks, length);
+                self.own_last_page(blocks);
                 true
             }
         };
         self.release_state(spare);
-        kept
+        survives
     }
 
-    fn shorten(&mut self, held: &mut Held, length: usize) {
-        held.fed = length;
+    fn shorten(&mut self, blocks: &mut BlockTable, length: usize) {
+        blocks.computed = length;
         let pages = length.div_ceil(PAGE_TOKENS);
-        self.pages.release(held.pages.drain(pages..));
+        self.pages.release(blocks.pages.drain(pages..));
     }
 
-    pub fn release(&mut self, held: &mut Held) {
-        let held = std::mem::take(held);
-        self.pages.release(held.pages);
-        self.release_state(held.state);
-        self.release_state(held.backup.map(|(state, _)| state));
+    pub fn release(&mut self, blocks: &mut BlockTable) {
+        let blocks = std::mem::take(blocks);
+        self.pages.release(blocks.pages);
+        self.release_state(blocks.state);
+        self.release_state(blocks.backup.map(|(state, _)| state));
     }
 
     fn release_state(&mut self, state: Option<StateId>) {
@@ -259,24 +265,25 @@ impl Cache {
     }
 
     /// Keeps the computed part of `tokens` for later sequences, if there is room.
-    pub fn keep(&mut self, job: JobId, tokens: &[u32], source: &Held, wanted: Wanted) {
-        let has_it = |kept: &Kept| kept.job == job && kept.wanted.by_owner >= wanted.by_owner;
-        if wanted.by_owner > 0 && self.kept.iter().any(has_it) {
+    pub fn keep(&mut self, job: JobId, tokens: &[u32], source: &BlockTable, demand: PrefixDemand) {
+        let has_it =
+            |prefix: &CachedPrefix| prefix.job == job && prefix.demand.by_owner >= demand.by_owner;
+        if demand.by_owner > 0 && self.prefixes.iter().any(has_it) {
             return;
         }
-        let mut held = self.share(source);
+        let mut blocks = self.share(source);
         if let Some(from) = source.state {
-            held.state = self.take_state();
-            match held.state {
+            blocks.state = self.take_state();
+            match blocks.state {
                 Some(to) => self.transfers.push(Transfer::State { from, to }),
-                None => return self.release(&mut held),
+                None => return self.release(&mut blocks),
             }
         }
-        self.kept.push_back(Kept {
+        self.prefixes.push_back(CachedPrefix {
             job,
-            tokens: tokens[..held.fed].to_vec(),
-            held,
-            wanted,
+            tokens: tokens[..blocks.computed].to_vec(),
+            blocks,
+            demand,
         });
         self.keep_to_limits();
     }
@@ -284,34 +291,34 @@ impl Cache {
     /// Lets go of what a job kept for itself.
     pub fn end_job(&mut self, job: JobId) {
         let mut own = self
-            .kept
+            .prefixes
             .iter_mut()
-            .filter(|kept| kept.job == job)
+            .filter(|prefix| prefix.job == job)
             .peekable();
         if own.peek().is_some() {
-            own.for_each(|kept| kept.wanted.by_owner = 0);
+            own.for_each(|prefix| prefix.demand.by_owner = 0);
             self.keep_to_limits();
         }
     }
 
     fn keep_to_limits(&mut self) {
         let recurrent = self.is_recurrent();
-        let most = if recurrent { MAX_SNAPSHOTS } else { MAX_KEPT };
+        let most = if recurrent { MAX_SNAPSHOTS } else { MAX_CACHED };
         let (mut count, mut pages) = (0, FxHashSet::<PageId>::default());
-        for mut kept in std::mem::take(&mut self.kept).into_iter().rev() {
-            let fits = kept.wanted.by_owner > 0 || {
+        for mut prefix in std::mem::take(&mut self.prefixes).into_iter().rev() {
+            let fits = prefix.demand.by_owner > 0 || {
                 // A state cannot be cut down to the part that is wanted.
-                let useful = !recurrent || kept.wanted.by_others == kept.tokens.len();
+                let useful = !recurrent || prefix.demand.by_others == prefix.tokens.len();
                 count += usize::from(useful);
                 if useful && count > 1 {
-                    pages.extend(&kept.held.pages);
+                    pages.extend(&prefix.blocks.pages);
                 }
-                useful && count <= most && pages.len() <= self.max_kept_pages
+                useful && count <= most && pages.len() <= self.max_cached_pages
             };
             if fits {
-                self.kept.push_front(kept);
+                self.prefixes.push_front(prefix);
             } else {
-                self.release(&mut kept.held);
+                self.release(&mut prefix.blocks);
             }
         }
     }
@@ -341,48 +348,50 @@ impl Cache {
 
     /// Cuts one kept prefix down to what is wanted of it.
     fn trim(&mut self) -> bool {
-        let is_long = |kept: &Kept| kept.wanted.length() < kept.tokens.len();
-        let Some(index) = self.kept.iter().position(is_long) else {
+        let is_long = |prefix: &CachedPrefix| prefix.demand.length() < prefix.tokens.len();
+        let Some(index) = self.prefixes.iter().position(is_long) else {
             return false;
         };
-        let mut kept = self.kept.remove(index).expect("it was just found");
-        let length = kept.wanted.length();
-        kept.tokens.truncate(length);
-        self.shorten(&mut kept.held, length);
-        let elsewhere = (self.kept.iter())
-            .map(|other| common_prefix(&other.tokens, &kept.tokens).min(other.wanted.by_others))
+        let mut prefix = self.prefixes.remove(index).expect("it was just found");
+        let length = prefix.demand.length();
+        prefix.tokens.truncate(length);
+        self.shorten(&mut prefix.blocks, length);
+        let elsewhere = (self.prefixes.iter())
+            .map(|other| common_prefix(&other.tokens, &prefix.tokens).min(other.demand.by_others))
             .max();
         let adds = elsewhere.map_or(1, |covered| covered + WORTH_KEEPING) <= length;
-        if adds || kept.wanted.by_owner > 0 {
-            self.kept.insert(index, kept);
+        if adds || prefix.demand.by_owner > 0 {
+            self.prefixes.insert(index, prefix);
         } else {
-            self.release(&mut kept.held);
+            self.release(&mut prefix.blocks);
         }
         true
     }
 
     /// Spares the prefix in use and what unfinished jobs need: a smaller batch costs less.
     fn evict_oldest(&mut self) -> bool {
-        let mut older = self.kept.range(..self.kept.len().saturating_sub(1));
-        let index = older.position(|kept| kept.wanted.by_owner == 0);
-        let kept = index.and_then(|index| self.kept.remove(index));
-        kept.map(|mut kept| self.release(&mut kept.held)).is_some()
+        let mut older = self.prefixes.range(..self.prefixes.len().saturating_sub(1));
+        let index = older.position(|prefix| prefix.demand.by_owner == 0);
+        let prefix = index.and_then(|index| self.prefixes.remove(index));
+        prefix
+            .map(|mut prefix| self.release(&mut prefix.blocks))
+            .is_some()
     }
 
     pub fn evict_all(&mut self) {
-        while let Some(mut kept) = self.kept.pop_front() {
-            self.release(&mut kept.held);
+        while let Some(mut prefix) = self.prefixes.pop_front() {
+            self.release(&mut prefix.blocks);
         }
     }
 }
 
-impl Held {
+impl BlockTable {
     /// A view of the first `length` positions, which holds no references.
     pub fn beginning(&self, length: usize) -> Self {
         Self {
             pages: self.pages[..length.div_ceil(PAGE_TOKENS)].to_vec(),
             state: self.state,
-            fed: length,
+            computed: length,
             long_rope: self.long_rope,
             backup: None,
         }

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use super::cache::common_prefix;
 use super::output::Output;
-use super::{Choice, Event, Outcome, verdict};
+use super::{Choice, Event, Outcome, TokenEvent, verdict};
 use crate::backend::cpu::log_sum_exp;
 use crate::constraint::option_spellings;
+use crate::engine::FinishReason;
 use crate::error::{Error, Result};
-use crate::report::FinishReason;
 
 /// A branch less likely than this is shared evenly among its options. An option has two spellings,
 /// so its probability is off by at most twice as much.
@@ -59,15 +59,17 @@ pub struct Search {
 /// The best option as streamed tokens, after `thought` others. The last carries all the text.
 pub fn token_events(outcome: &Outcome, thought: usize) -> impl Iterator<Item = Event> {
     let answer = outcome.tokens.iter().enumerate().skip(thought);
-    answer.map(|(index, &token)| Event::Token {
-        job: outcome.job,
-        index,
-        token,
-        text: match index + 1 == outcome.tokens.len() {
-            true => outcome.text.clone(),
-            false => String::new(),
-        },
-        thought: false,
+    answer.map(|(index, &token)| {
+        Event::Token(TokenEvent {
+            request: outcome.job,
+            index,
+            token,
+            text: match index + 1 == outcome.tokens.len() {
+                true => outcome.text.clone(),
+                false => String::new(),
+            },
+            thought: false,
+        })
     })
 }
 
@@ -231,7 +233,7 @@ impl Search {
 
 impl Choice {
     /// The index of the first best option, and the softmax of `scores`.
-    pub(super) fn of(options: &[String], scores: &[f64]) -> (usize, Self) {
+    pub(crate) fn of(options: &[String], scores: &[f64]) -> (usize, Self) {
         let best = (0..scores.len())
             .rev()
             .max_by(|&a, &b| scores[a].total_cmp(&scores[b]));

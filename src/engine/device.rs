@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::parity;
 use super::receipts::Receipt;
-use crate::backend::{Backend, Pick, Want};
+use crate::backend::{Backend, ReadRequest, ReadResult};
 use crate::error::{Error, ErrorKind, RefusalKind, Result};
 use crate::text::Tokenizer;
 
@@ -20,7 +20,7 @@ pub struct GpuPlan {
     pub demanded: bool,
     /// With the build and the device, these name a remembered pass of the parity check.
     pub model_files: Vec<PathBuf>,
-    /// Where passes are remembered: `receipt_folder()`, outside tests.
+    /// Where passes are remembered: `store::cache_folder()`, outside tests.
     pub receipts: Option<PathBuf>,
     /// Runs the check even if a pass is remembered.
     pub revalidate: bool,
@@ -31,7 +31,7 @@ impl GpuPlan {
     pub(super) fn open_checked(&mut self, tokenizer: &Tokenizer) -> Result<Box<dyn Backend>> {
         let mut gpu = (self.open_gpu)()?;
         let receipt = (self.receipts.as_deref())
-            .and_then(|folder| Receipt::new(folder, &self.model_files, &gpu.traits().device));
+            .and_then(|folder| Receipt::new(folder, &self.model_files, &gpu.capabilities().device));
         if self.revalidate || !receipt.as_ref().is_some_and(Receipt::exists) {
             let verdict = parity::check(&mut *gpu, &mut *(self.open_cpu)()?, tokenizer);
             // A pass that cannot be written down costs only another check.
@@ -64,19 +64,24 @@ pub fn check_tokens(prompt: &[u32], vocabulary: usize) -> Result<()> {
 }
 
 /// Holds a device's answers to what was asked, and cuts the padding from its logits.
-pub fn check_picks(wants: &[Want], picks: &mut [Pick], vocabulary: usize) -> Result<()> {
+pub fn check_results(
+    requests: &[ReadRequest],
+    results: &mut [ReadResult],
+    vocabulary: usize,
+) -> Result<()> {
     let failed = |reason| Err(ErrorKind::InferenceFailed.because(reason));
-    if wants.len() != picks.len() {
+    if requests.len() != results.len() {
         return failed("the device did not answer every read");
     }
-    for pair in wants.iter().zip(picks) {
+    for pair in requests.iter().zip(results) {
         match pair {
-            (Want::Token(draw), Pick::Token(token)) if draw.allowed.contains(*token) => {}
-            (Want::Token(_), Pick::Token(token)) => {
+            (ReadRequest::Token(draw), ReadResult::Token(token))
+                if draw.allowed.contains(*token) => {}
+            (ReadRequest::Token(_), ReadResult::Token(token)) => {
                 let reason = format!("the device chose token {token}, which is not allowed");
                 return Err(RefusalKind::ConstraintRejected.because(reason).into());
             }
-            (Want::Logits, Pick::Logits(logits)) => {
+            (ReadRequest::Logits, ReadResult::Logits(logits)) => {
                 logits.resize(vocabulary, f32::MIN);
                 if !logits.iter().all(|logit| logit.is_finite()) {
                     return failed("the model gave logits that are not finite numbers");

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::guess::{self, Evidence, Guess, Transcript};
+use super::guess::{self, DraftVerdict, Evidence, Guess, Transcript};
 use super::output::Output;
-use crate::backend::{Allowed, Traits};
+use crate::backend::{Allowed, Capabilities};
 
 const MAX_ANSWER_BYTES: usize = 32 << 10;
 /// How many trials the built-in estimate of a kind of guess counts for.
@@ -14,12 +14,6 @@ const REMEMBERED_TRIALS: f32 = 200.0;
 /// What a token costs, in tokens, in a step that is bound by memory: its mask and its attention.
 const FREE_TOKEN_COST: f32 = 0.2;
 const LEAST_CHANCE: f32 = 0.05;
-
-/// How one guess turned out.
-pub struct Lesson {
-    pub evidence: Evidence,
-    pub right: bool,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -42,10 +36,10 @@ impl Drafter {
         self.answers.drain(..excess);
     }
 
-    pub fn learn(&mut self, lesson: Lesson) {
-        let record = self.records.entry(lesson.evidence).or_default();
+    pub fn learn(&mut self, verdict: DraftVerdict) {
+        let record = self.records.entry(verdict.evidence).or_default();
         let fading = 1.0 - 1.0 / REMEMBERED_TRIALS;
-        record.right = record.right * fading + f32::from(lesson.right);
+        record.right = record.right * fading + f32::from(verdict.right);
         record.trials = record.trials * fading + 1.0;
     }
 
@@ -67,7 +61,7 @@ impl Drafter {
 
 /// What further tokens would cost in a step. The unit is the arithmetic of one token: a step costs
 /// about `free + max(free, tokens)`.
-pub struct Spare {
+pub struct DraftBudget {
     /// Tokens in the step so far.
     pub load: usize,
     free: usize,
@@ -76,13 +70,13 @@ pub struct Spare {
     saving: f32,
 }
 
-impl Spare {
-    pub fn new(traits: &Traits, load: usize, sequences: usize) -> Self {
+impl DraftBudget {
+    pub fn new(capabilities: &Capabilities, load: usize, sequences: usize) -> Self {
         Self {
             load,
-            free: traits.free_tokens,
-            most: traits.max_step_tokens,
-            saving: traits.free_tokens as f32 / sequences as f32,
+            free: capabilities.free_tokens,
+            most: capabilities.max_step_tokens,
+            saving: capabilities.free_tokens as f32 / sequences as f32,
         }
     }
 

@@ -6,7 +6,6 @@
 use memchr::memmem;
 use rustc_hash::FxHashMap;
 
-use super::draft::Lesson;
 use super::field;
 use super::output::Output;
 use crate::backend::Allowed;
@@ -76,6 +75,12 @@ impl Transcript {
     }
 }
 
+/// How one guess turned out.
+pub struct DraftVerdict {
+    pub evidence: Evidence,
+    pub right: bool,
+}
+
 pub struct Guess {
     /// The next token is guessed to be the first of these.
     bytes: Vec<u8>,
@@ -132,8 +137,8 @@ impl Evidence {
 }
 
 impl Guess {
-    pub fn lesson(&self, drawn: &[u8]) -> Lesson {
-        Lesson {
+    pub fn verdict(&self, drawn: &[u8]) -> DraftVerdict {
+        DraftVerdict {
             evidence: self.evidence,
             right: self.bytes.starts_with(drawn),
         }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::{OpTiming, Sampling};
 use crate::constraint::{
     Compiler, Constraint, Matcher, Preamble, Revisions, Task, Thinking, option_weights,
 };
 use crate::error::Error;
-use crate::report::FinishReason;
 
 /// The caller's name for a job; no two unfinished jobs share one.
 pub type JobId = u64;
@@ -56,7 +55,7 @@ impl Job {
 /// What an output must follow; by default nothing.
 #[derive(Default)]
 pub struct Rules {
-    pub(super) constraint: Option<Arc<Constraint>>,
+    pub constraint: Option<Arc<Constraint>>,
     pub(super) matcher: Option<Box<dyn Matcher>>,
     /// For a choice whose options the prompt shows: what their probabilities are multiplied by.
     pub(super) option_weights: Option<Vec<f64>>,
@@ -111,7 +110,7 @@ impl Rules {
         self
     }
 
-    /// A closed set for `Scorer`, which needs no matcher.
+    /// A closed set that is scored whole, and needs no matcher.
     pub fn scored(constraint: Arc<Constraint>) -> Self {
         Self {
             constraint: Some(constraint),
@@ -126,7 +125,7 @@ impl Rules {
 
 /// How to run jobs. Nothing here changes a result.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct EngineSettings {
     /// The most sequences at once; by default as many as saturate the device.
     pub batch_size: Option<usize>,
     pub drafts: bool,
@@ -135,7 +134,7 @@ pub struct Settings {
     pub trace: bool,
 }
 
-impl Default for Settings {
+impl Default for EngineSettings {
     fn default() -> Self {
         Self {
             batch_size: None,
@@ -148,17 +147,7 @@ impl Default for Settings {
 
 #[derive(Debug)]
 pub enum Event {
-    /// A token that can no longer be taken back. The texts of a job's answer tokens add up to its
-    /// outcome's text, so one may be empty, or carry text that earlier tokens held back.
-    Token {
-        job: JobId,
-        /// From 0.
-        index: usize,
-        token: u32,
-        text: String,
-        /// Whether the text belongs to the reasoning.
-        thought: bool,
-    },
+    Token(TokenEvent),
     /// `done` of the prompt's `total` tokens have been read.
     Prefill {
         job: JobId,
@@ -174,6 +163,19 @@ pub enum Event {
     Finished(Box<Outcome>),
 }
 
+/// A token that can no longer be taken back. The texts of a request's answer tokens add up to its
+/// whole text, so one may be empty, or carry text that earlier tokens held back.
+#[derive(Debug)]
+pub struct TokenEvent {
+    pub request: JobId,
+    /// From 0.
+    pub index: usize,
+    pub token: u32,
+    pub text: String,
+    /// Whether the text belongs to the reasoning.
+    pub thought: bool,
+}
+
 /// One measured step.
 #[derive(Clone, Debug)]
 pub struct StepTrace {
@@ -186,6 +188,15 @@ pub struct StepTrace {
     /// The tokens that the step added to each job, forced ones too.
     pub chosen: Vec<(JobId, Vec<u32>)>,
     pub operations: Vec<OpTiming>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FinishReason {
+    Stop,
+    Length,
+    ConstraintComplete,
+    DeadEnd,
 }
 
 /// The verdict on a job. Without `error`, a constrained text is complete and valid.

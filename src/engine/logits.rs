@@ -2,7 +2,7 @@
 
 use super::Logprob;
 use crate::backend::cpu::log_sum_exp;
-use crate::backend::sampler::{Candidate, ranked};
+use crate::backend::cpu::sampler::{Candidate, ranked};
 
 /// The `count` likeliest tokens, best first.
 pub fn likeliest(logits: &[f32], count: usize) -> Vec<Logprob> {

@@ -20,36 +20,35 @@ mod reply;
 mod run;
 mod runner;
 mod scheduler;
-mod scorer;
+
 mod sequence;
 mod sharing;
 #[cfg(test)]
 mod tests;
 mod verdict;
-mod watched;
-mod writer;
+
+mod generation;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-pub use device::{GpuPlan, Open, check_tokens};
+pub use device::{GpuPlan, check_tokens};
 pub use job::{
-    Choice, Event, Job, JobId, Lead, Logprob, Outcome, Rules, Settings, StepTrace, TokenLogprobs,
+    Choice, EngineSettings, Event, FinishReason, Job, JobId, Lead, Logprob, Outcome, Rules,
+    StepTrace, TokenEvent, TokenLogprobs,
 };
-pub use receipts::receipt_folder;
+
 pub use runner::Runner;
-pub use scorer::Scorer;
-pub use watched::Watched;
 
 use self::choice::Search;
 use self::draft::Drafter;
+use self::generation::Generation;
 use self::run::{Host, run_step};
 use self::scheduler::Scheduler;
 use self::sequence::{Sequence, Task};
-use self::writer::Writer;
-use crate::backend::{Backend, Traits};
+use crate::backend::{Backend, Capabilities};
 use crate::error::{Error, Result};
 use crate::text::Tokenizer;
 
@@ -71,7 +70,7 @@ pub struct Engine {
     gpu: Option<GpuPlan>,
     fallback_reason: Option<String>,
     tokenizer: Arc<Tokenizer>,
-    settings: Settings,
+    settings: EngineSettings,
     scheduler: Scheduler,
     drafter: Drafter,
     jobs: FxHashMap<JobId, Progress>,
@@ -83,11 +82,11 @@ impl Engine {
     pub fn new(
         mut backend: Box<dyn Backend>,
         tokenizer: Arc<Tokenizer>,
-        settings: Settings,
+        settings: EngineSettings,
     ) -> Self {
         backend.set_timing(settings.trace);
         Self {
-            scheduler: Scheduler::new(backend.traits(), &settings),
+            scheduler: Scheduler::new(backend.capabilities(), &settings),
             backend,
             gpu: None,
             fallback_reason: None,
@@ -104,7 +103,7 @@ impl Engine {
     pub fn on_gpu(
         mut plan: GpuPlan,
         tokenizer: Arc<Tokenizer>,
-        settings: Settings,
+        settings: EngineSettings,
     ) -> Result<Self> {
         match plan.open_checked(&tokenizer) {
             Ok(backend) => Ok(Self {
@@ -119,21 +118,21 @@ impl Engine {
         }
     }
 
-    /// Gathers the progress, the tokens and the lessons of a step.
+    /// Gathers the progress, the tokens and the verdicts of a step.
     fn collect(&mut self) {
         let now = Instant::now();
         for sequence in &mut self.scheduler.running {
             let progress = (self.jobs.get_mut(&sequence.job)).expect("the job is unfinished");
-            if progress.prefilled.is_none() && sequence.feeding > 0 {
+            if progress.prefilled.is_none() && sequence.scheduled > 0 {
                 let (job, total) = (sequence.job, progress.prompt_tokens);
-                let done = sequence.held.fed.min(total);
+                let done = sequence.blocks.computed.min(total);
                 progress.prefilled = (done == total).then_some(now);
                 self.events.push(Event::Prefill { job, done, total });
             }
-            if let Some(writer) = sequence.writer() {
-                self.events.append(&mut writer.events);
-                for lesson in writer.lessons.drain(..) {
-                    self.drafter.learn(lesson);
+            if let Some(generation) = sequence.generation() {
+                self.events.append(&mut generation.events);
+                for verdict in generation.verdicts.drain(..) {
+                    self.drafter.learn(verdict);
                 }
             }
         }
@@ -146,13 +145,13 @@ impl Engine {
             .zip(lengths)
             .filter_map(|(sequence, &length)| {
                 let added = sequence.tokens().get(length..)?;
-                let written = matches!(sequence.task, Task::Write(_)) && !added.is_empty();
+                let written = matches!(sequence.task, Task::Generate(_)) && !added.is_empty();
                 written.then(|| (sequence.job, added.to_vec()))
             });
         self.events.push(Event::Step(StepTrace {
             elapsed: began.elapsed(),
-            sequences: running.iter().filter(|it| it.feeding > 0).count(),
-            tokens: running.iter().map(|it| it.feeding).sum(),
+            sequences: running.iter().filter(|it| it.scheduled > 0).count(),
+            tokens: running.iter().map(|it| it.scheduled).sum(),
             drafted,
             chosen: chosen.collect(),
             operations: self.backend.take_timings(),
@@ -175,7 +174,7 @@ impl Engine {
             }
         }
         self.scheduler
-            .start_over(self.backend.traits(), &self.settings);
+            .start_over(self.backend.capabilities(), &self.settings);
         Ok(())
     }
 
@@ -190,8 +189,8 @@ impl Engine {
         while !self.scheduler.ended.is_empty() {
             for sequence in std::mem::take(&mut self.scheduler.ended) {
                 let outcome = match sequence.task {
-                    Task::Write(mut writer) => {
-                        self.conclude_writer(sequence.job, sequence.ticket, &mut writer)
+                    Task::Generate(mut generation) => {
+                        self.conclude_generation(sequence.job, sequence.ticket, &mut generation)
                     }
                     Task::Score(search) => Some(self.conclude_search(*search)),
                 };
@@ -203,18 +202,23 @@ impl Engine {
     }
 
     /// `None` if the job goes on as the search of a choice.
-    fn conclude_writer(&mut self, job: JobId, ticket: u64, writer: &mut Writer) -> Option<Outcome> {
+    fn conclude_generation(
+        &mut self,
+        job: JobId,
+        ticket: u64,
+        generation: &mut Generation,
+    ) -> Option<Outcome> {
         let mut outcome = Outcome {
             job,
             ..Outcome::default()
         };
-        writer.conclude(&mut outcome);
-        self.events.append(&mut writer.events);
-        if !writer.awaits_choice() {
+        generation.conclude(&mut outcome);
+        self.events.append(&mut generation.events);
+        if !generation.awaits_choice() {
             self.drafter.remember(&outcome.text);
             return Some(outcome);
         }
-        match Search::new(&writer.output, outcome.clone()) {
+        match Search::new(&generation.output, outcome.clone()) {
             Ok(search) => {
                 let task = Task::Score(Box::new(search));
                 self.scheduler.enqueue([Sequence::new(job, ticket, task)]);
@@ -249,15 +253,15 @@ impl Engine {
             outcome.tokens_cached = cached;
             outcome.prefill_time = prefilled - started;
             outcome.generation_time = prefilled.elapsed();
-            outcome.used_gpu = self.traits().is_gpu;
+            outcome.used_gpu = self.capabilities().is_gpu;
         }
         self.events.push(Event::Finished(Box::new(outcome)));
     }
 }
 
 impl Runner for Engine {
-    fn traits(&self) -> &Traits {
-        self.backend.traits()
+    fn capabilities(&self) -> &Capabilities {
+        self.backend.capabilities()
     }
 
     fn fallback_reason(&self) -> Option<&str> {
@@ -281,24 +285,30 @@ impl Runner for Engine {
             prefilled: None,
         };
         self.jobs.insert(id, progress);
-        let vocabulary = (self.traits().vocabulary).min(self.tokenizer.vocabulary_size());
+        let vocabulary = (self.capabilities().vocabulary).min(self.tokenizer.vocabulary_size());
         let fault = check_tokens(&job.prompt, vocabulary).err();
         if fault.is_some() {
             job.rules = Rules::default();
         }
-        let masks_now = !self.traits().is_gpu;
+        let masks_now = !self.capabilities().is_gpu;
         if let (false, Some(constraint)) = (masks_now, &job.rules.constraint)
             && self.jobs.len() >= MANY_SEQUENCES
         {
             constraint.expect_threads(rayon::current_num_threads());
         }
-        let mut writer = Box::new(Writer::new(job, self.tokenizer.clone(), masks_now));
+        let mut generation = Box::new(Generation::new(job, self.tokenizer.clone(), masks_now));
         if let Some(error) = fault {
-            writer.fail(error);
+            generation.fail(error);
         }
-        let sequence = Sequence::new(id, self.submitted, Task::Write(writer));
+        let sequence = Sequence::new(id, self.submitted, Task::Generate(generation));
         self.submitted += 1;
         self.scheduler.enqueue([sequence]);
+    }
+
+    fn cancel(&mut self, job: JobId) {
+        self.conclude_ended();
+        self.jobs.remove(&job);
+        self.scheduler.remove(job);
     }
 
     fn step(&mut self) -> Result<Vec<Event>> {
@@ -312,7 +322,7 @@ impl Runner for Engine {
         }
         let lengths = self.scheduler.running.iter().map(|it| it.tokens().len());
         let lengths: Vec<usize> = lengths.collect();
-        let host = match self.traits().is_gpu && lengths.len() >= MANY_SEQUENCES {
+        let host = match self.capabilities().is_gpu && lengths.len() >= MANY_SEQUENCES {
             true => Host::Parallel,
             false => Host::Serial,
         };

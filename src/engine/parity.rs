@@ -1,6 +1,6 @@
 //! The parity check: a GPU's logits beside the CPU's, on a short probe.
 
-use crate::backend::{Backend, PAGE_TOKENS, Pick, Span, Step, Want};
+use crate::backend::{Backend, PAGE_TOKENS, ReadRequest, ReadResult, Span, Step};
 use crate::error::{ErrorKind, Result};
 use crate::text::Tokenizer;
 
@@ -17,9 +17,9 @@ pub fn check(gpu: &mut dyn Backend, cpu: &mut dyn Backend, tokenizer: &Tokenizer
     let probe = tokenizer.with_bos(tokenizer.encode(PROBE)?);
     let mut tokens = probe.into_iter().cycle();
     let most = gpu
-        .traits()
+        .capabilities()
         .max_step_tokens
-        .min(cpu.traits().max_step_tokens);
+        .min(cpu.capabilities().max_step_tokens);
     let mut start = 0;
     for length in STEPS.map(|length| length.min(most)) {
         let span = Span {
@@ -34,7 +34,7 @@ pub fn check(gpu: &mut dyn Backend, cpu: &mut dyn Backend, tokenizer: &Tokenizer
         if let Some(fault) = fault(&logits(gpu, &step)?, &logits(cpu, &step)?) {
             return Err(ErrorKind::ParityFailed.because(format!(
                 "{} failed the parity check: after {start} tokens, {fault}",
-                gpu.traits().device
+                gpu.capabilities().device
             )));
         }
     }
@@ -43,8 +43,8 @@ pub fn check(gpu: &mut dyn Backend, cpu: &mut dyn Backend, tokenizer: &Tokenizer
 
 fn logits(backend: &mut dyn Backend, step: &Step) -> Result<Vec<f64>> {
     backend.forward(step)?;
-    Ok(match backend.pick(&[Want::Logits])?.pop() {
-        Some(Pick::Logits(logits)) => logits.into_iter().map(f64::from).collect(),
+    Ok(match backend.sample(&[ReadRequest::Logits])?.pop() {
+        Some(ReadResult::Logits(logits)) => logits.into_iter().map(f64::from).collect(),
         _ => Vec::new(),
     })
 }

@@ -1,7 +1,7 @@
 //! Settled tokens to the text of the thought and of the answer.
 
 use super::output::Output;
-use super::{Event, JobId};
+use super::{Event, JobId, TokenEvent};
 use crate::constraint::Printer;
 use crate::text::{StopStrings, StreamDecoder};
 
@@ -73,13 +73,13 @@ impl Reply {
                 self.thought += &rest;
                 text += &rest;
             }
-            self.withheld = self.stream.then_some(Event::Token {
-                job: self.job,
+            self.withheld = self.stream.then_some(Event::Token(TokenEvent {
+                request: self.job,
                 index: self.tokens,
                 token,
                 text,
                 thought,
-            });
+            }));
             self.tokens += 1;
         }
         if ended && !self.stopped {
@@ -88,7 +88,7 @@ impl Reply {
             });
             let rest = self.stops.finish() + &self.decoder.push(&rest) + &self.decoder.finish();
             self.text_of(self.tokens <= answer_start).push_str(&rest);
-            if let Some(Event::Token { text, .. }) = &mut self.withheld {
+            if let Some(Event::Token(TokenEvent { text, .. })) = &mut self.withheld {
                 text.push_str(&rest);
             }
         }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::cache::Transfer;
-use super::device::check_picks;
+use super::device::check_results;
 use super::sequence::Sequence;
 use crate::backend::{Backend, Span, Step};
 use crate::error::Result;
@@ -40,43 +40,48 @@ pub fn run_step(
             Transfer::State { from, to } => backend.copy_state(from, to)?,
         }
     }
-    let mut fed: Vec<&mut Sequence> = sequences.iter_mut().filter(|it| it.feeding > 0).collect();
+    let mut fed: Vec<&mut Sequence> = sequences.iter_mut().filter(|it| it.scheduled > 0).collect();
     if fed.is_empty() {
         return Ok(());
     }
     // Back ends attend once for neighbours that share their first pages.
-    fed.sort_by(|a, b| a.held.pages.cmp(&b.held.pages));
+    fed.sort_by(|a, b| a.blocks.pages.cmp(&b.blocks.pages));
     let step = Step {
         spans: fed.iter().map(|sequence| span(sequence)).collect(),
     };
     backend.forward(&step)?;
 
     let asking = fed.iter_mut().zip(&step.spans).collect();
-    let wants = host.map(asking, |(sequence, span)| sequence.wants(span.reads.len()));
-    let wants: Vec<_> = wants.into_iter().flatten().collect();
-    let mut picks = backend.pick(&wants)?;
-    check_picks(&wants, &mut picks, vocabulary)?;
+    let requests = host.map(asking, |(sequence, span)| {
+        sequence.requests(span.reads.len())
+    });
+    let requests: Vec<_> = requests.into_iter().flatten().collect();
+    let mut results = backend.sample(&requests)?;
+    check_results(&requests, &mut results, vocabulary)?;
 
-    let mut rest = &picks[..];
+    let mut rest = &results[..];
     let answers = (step.spans.iter()).filter_map(|span| rest.split_off(..span.reads.len()));
     host.map(
         fed.into_iter().zip(answers).collect(),
-        |(sequence, picks)| {
-            sequence.absorb(picks, host == Host::Serial);
+        |(sequence, results)| {
+            sequence.absorb(results, host == Host::Serial);
         },
     );
     Ok(())
 }
 
 fn span(sequence: &Sequence) -> Span {
-    let (start, end) = (sequence.held.fed, sequence.held.fed + sequence.feeding);
-    let held = sequence.held.beginning(end);
+    let (start, end) = (
+        sequence.blocks.computed,
+        sequence.blocks.computed + sequence.scheduled,
+    );
+    let blocks = sequence.blocks.beginning(end);
     Span {
         tokens: sequence.tokens()[start..end].to_vec(),
         start,
-        pages: held.pages,
-        state: held.state.unwrap_or(0),
+        pages: blocks.pages,
+        state: blocks.state.unwrap_or(0),
         reads: sequence.reads(),
-        long_rope: held.long_rope,
+        long_rope: blocks.long_rope,
     }
 }

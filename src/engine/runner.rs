@@ -1,12 +1,12 @@
-//! What the command line drives: the decode loop, or the scorer of the `laya` path.
+//! What the runtime drives: the decode loop, or a model that only scores.
 
-use super::{Event, Job};
-use crate::backend::Traits;
+use super::{Event, Job, JobId};
+use crate::backend::Capabilities;
 use crate::error::Result;
 
 pub trait Runner {
     /// The device that runs now.
-    fn traits(&self) -> &Traits;
+    fn capabilities(&self) -> &Capabilities;
 
     /// Why the GPU was given up.
     fn fallback_reason(&self) -> Option<&str>;
@@ -19,6 +19,9 @@ pub trait Runner {
 
     /// Queues a job. Whatever is wrong with it comes back as its outcome.
     fn submit(&mut self, job: Job);
+
+    /// Drops a job, which then has no outcome.
+    fn cancel(&mut self, job: JobId);
 
     /// Runs one step. An error means that no device is left, and ends the run.
     fn step(&mut self) -> Result<Vec<Event>>;

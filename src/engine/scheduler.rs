@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use super::cache::Cache;
-use super::draft::{Drafter, Spare};
+use super::draft::{DraftBudget, Drafter};
 use super::sequence::Sequence;
 use super::sharing::Sharing;
-use super::{JobId, Settings};
-use crate::backend::Traits;
+use super::{EngineSettings, JobId};
+use crate::backend::Capabilities;
 use crate::error::{Error, ErrorKind};
 
 /// Enough waiting lines to see what they share.
@@ -28,7 +28,7 @@ pub struct Scheduler {
     pub started: Vec<(JobId, usize)>,
     /// How many more sequences must run alone, after a step that failed.
     pub isolated: usize,
-    traits: Traits,
+    capabilities: Capabilities,
     sharing: Sharing,
     max_sequences: usize,
     /// Prompts fill a step up to this size. Going further would only keep more lines in memory.
@@ -38,11 +38,13 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(traits: &Traits, settings: &Settings) -> Self {
-        let saturating = traits.saturating_tokens;
+    pub fn new(capabilities: &Capabilities, settings: &EngineSettings) -> Self {
+        let saturating = capabilities.saturating_tokens;
         let (sequences, step_tokens) = match settings.batch_size {
-            _ if !traits.forks => (1, saturating),
-            asked if traits.is_gpu => (asked.unwrap_or(saturating.max(GPU_SEQUENCES)), usize::MAX),
+            _ if !capabilities.forks => (1, saturating),
+            asked if capabilities.is_gpu => {
+                (asked.unwrap_or(saturating.max(GPU_SEQUENCES)), usize::MAX)
+            }
             asked => {
                 let sequences = asked.unwrap_or(saturating);
                 (
@@ -53,18 +55,18 @@ impl Scheduler {
                 )
             }
         };
-        let max_sequences = sequences.clamp(1, traits.max_step_tokens);
+        let max_sequences = sequences.clamp(1, capabilities.max_step_tokens);
         Self {
-            cache: Cache::new(traits, max_sequences),
+            cache: Cache::new(capabilities, max_sequences),
             running: Vec::new(),
             waiting: VecDeque::new(),
             ended: Vec::new(),
             started: Vec::new(),
             isolated: 0,
-            traits: traits.clone(),
-            sharing: Sharing::new(traits, settings),
+            capabilities: capabilities.clone(),
+            sharing: Sharing::new(capabilities, settings),
             max_sequences,
-            step_tokens: step_tokens.clamp(1, traits.max_step_tokens),
+            step_tokens: step_tokens.clamp(1, capabilities.max_step_tokens),
             crowded: false,
         }
     }
@@ -90,24 +92,33 @@ impl Scheduler {
         }
     }
 
+    pub fn remove(&mut self, job: JobId) {
+        self.waiting.retain(|sequence| sequence.job != job);
+        for mut sequence in self.running.extract_if(.., |it| it.job == job) {
+            self.cache.release(&mut sequence.blocks);
+            self.crowded = false;
+        }
+        self.cache.end_job(job);
+    }
+
     /// Puts every sequence back in the queue with its tokens, and forgets the cache.
-    pub fn start_over(&mut self, traits: &Traits, settings: &Settings) {
+    pub fn start_over(&mut self, capabilities: &Capabilities, settings: &EngineSettings) {
         while let Some(sequence) = self.running.pop() {
             self.requeue(sequence);
         }
-        let old = std::mem::replace(self, Self::new(traits, settings));
+        let old = std::mem::replace(self, Self::new(capabilities, settings));
         (self.waiting, self.ended, self.isolated) = (old.waiting, old.ended, old.isolated);
     }
 
-    /// Sets `feeding` of the running sequences, and returns the sum.
+    /// Sets `scheduled` of the running sequences, and returns the sum.
     pub fn plan(&mut self) -> usize {
         self.make_room();
         let mut load = 0;
         for sequence in self.running.iter_mut().filter(|it| !it.is_prefilling()) {
-            load += feed(sequence, self.traits.max_step_tokens - load);
+            load += feed(sequence, self.capabilities.max_step_tokens - load);
         }
         let budget = match load {
-            0 => self.traits.max_step_tokens,
+            0 => self.capabilities.max_step_tokens,
             _ => self.step_tokens,
         };
         for sequence in self.running.iter_mut().filter(|it| it.is_prefilling()) {
@@ -141,7 +152,7 @@ impl Scheduler {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
             let length = sequence.tokens().len();
-            if self.cache.grow(&mut sequence.held, length) {
+            if self.cache.grow(&mut sequence.blocks, length) {
                 index += 1;
             } else {
                 let youngest = self.running.pop().expect("one is running");
@@ -153,7 +164,7 @@ impl Scheduler {
 
     fn admit(&mut self, index: usize) -> Admission {
         let sequence = &self.waiting[index];
-        let long_rope = needs_long_rope(sequence, &self.traits);
+        let long_rope = needs_long_rope(sequence, &self.capabilities);
         let Some(source) = self
             .sharing
             .source(sequence, long_rope, &self.running, &mut self.cache)
@@ -161,20 +172,20 @@ impl Scheduler {
             return Admission::AfterLeader;
         };
         let length = sequence.tokens().len();
-        let mut held = self.cache.fork(source, length);
-        if held.is_none() && self.running.is_empty() {
+        let mut blocks = self.cache.fork(source, length);
+        if blocks.is_none() && self.running.is_empty() {
             self.cache.evict_all();
-            held = self.cache.fork(Default::default(), length);
+            blocks = self.cache.fork(Default::default(), length);
         }
-        let Some(held) = held else {
+        let Some(blocks) = blocks else {
             return Admission::NoRoom;
         };
         let mut sequence = self.waiting.remove(index).expect("it is waiting");
-        sequence.held = held;
-        sequence.held.long_rope = long_rope;
+        sequence.blocks = blocks;
+        sequence.blocks.long_rope = long_rope;
         sequence.take_intact();
         self.sharing.look_ahead(&mut sequence, &self.waiting);
-        self.started.push((sequence.job, sequence.held.fed));
+        self.started.push((sequence.job, sequence.blocks.computed));
         self.running.push(sequence);
         Admission::Running
     }
@@ -186,10 +197,10 @@ impl Scheduler {
     }
 
     fn requeue(&mut self, mut sequence: Sequence) {
-        self.cache.release(&mut sequence.held);
-        sequence.feeding = 0;
-        if let Some(writer) = sequence.writer() {
-            writer.drop_draft();
+        self.cache.release(&mut sequence.blocks);
+        sequence.scheduled = 0;
+        if let Some(generation) = sequence.generation() {
+            generation.drop_draft();
         }
         self.enqueue([sequence]);
     }
@@ -198,35 +209,35 @@ impl Scheduler {
     pub fn draft(&mut self, drafter: &Drafter, load: usize) -> usize {
         // While other work can fill each step, a guess could only take a certain token's place.
         let full = load >= self.step_tokens && !self.waiting.is_empty()
-            || self.running.len() >= self.traits.saturating_tokens;
-        if full || self.isolated > 0 || !self.traits.forks {
+            || self.running.len() >= self.capabilities.saturating_tokens;
+        if full || self.isolated > 0 || !self.capabilities.forks {
             return 0;
         }
-        let mut spare = Spare::new(&self.traits, load, self.running.len());
+        let mut budget = DraftBudget::new(&self.capabilities, load, self.running.len());
         for sequence in &mut self.running {
-            let (certain, before) = (sequence.feeding, spare.load);
+            let (certain, before) = (sequence.scheduled, budget.load);
             let replayed = self.cache.is_recurrent().then_some(certain);
             if certain == sequence.pending()
-                && let Some(writer) = sequence.writer()
+                && let Some(generation) = sequence.generation()
             {
-                writer.draft(drafter, &mut spare, replayed);
+                generation.draft(drafter, &mut budget, replayed);
                 let length = sequence.tokens().len();
-                let fits = spare.load == before
-                    || is_long(length, &self.traits) == sequence.held.long_rope
-                        && self.cache.grow(&mut sequence.held, length)
-                        && self.cache.back_up(&mut sequence.held);
-                if let (false, Some(writer)) = (fits, sequence.writer()) {
-                    writer.drop_draft();
-                    spare.load = before;
+                let fits = budget.load == before
+                    || is_long(length, &self.capabilities) == sequence.blocks.long_rope
+                        && self.cache.grow(&mut sequence.blocks, length)
+                        && self.cache.back_up(&mut sequence.blocks);
+                if let (false, Some(generation)) = (fits, sequence.generation()) {
+                    generation.drop_draft();
+                    budget.load = before;
                 }
                 sequence.take_intact();
-                sequence.feeding = match sequence.has_ended() {
+                sequence.scheduled = match sequence.has_ended() {
                     true => 0,
                     false => sequence.pending(),
                 };
             }
         }
-        spare.load - load
+        budget.load - load
     }
 
     /// After a step: drops from the cache what was taken back, and lets the finished go.
@@ -235,15 +246,16 @@ impl Scheduler {
             let intact = sequence.take_intact();
             if sequence.has_ended() {
                 self.sharing.retire(&mut sequence, intact, &mut self.cache);
-                self.cache.release(&mut sequence.held);
+                self.cache.release(&mut sequence.blocks);
                 self.ended.push(sequence);
                 self.crowded = false;
                 self.isolated = self.isolated.saturating_sub(1);
                 continue;
             }
             let valid = intact.min(sequence.reusable().len());
-            let rotates_alike = needs_long_rope(&sequence, &self.traits) == sequence.held.long_rope;
-            if rotates_alike && self.cache.cut(&mut sequence.held, valid) {
+            let rotates_alike =
+                needs_long_rope(&sequence, &self.capabilities) == sequence.blocks.long_rope;
+            if rotates_alike && self.cache.cut(&mut sequence.blocks, valid) {
                 self.sharing.take_snapshot(&mut sequence, &mut self.cache);
                 self.running.push(sequence);
             } else {
@@ -262,20 +274,23 @@ enum Admission {
     NoRoom,
 }
 
-fn is_long(tokens: usize, traits: &Traits) -> bool {
-    traits.long_rope_past.is_some_and(|past| tokens > past)
+fn is_long(tokens: usize, capabilities: &Capabilities) -> bool {
+    capabilities
+        .long_rope_past
+        .is_some_and(|past| tokens > past)
 }
 
 /// As in transformers, the length at the next draw decides for every position before it.
-fn needs_long_rope(sequence: &Sequence, traits: &Traits) -> bool {
-    is_long(sequence.reusable().len() + 1, traits)
+fn needs_long_rope(sequence: &Sequence, capabilities: &Capabilities) -> bool {
+    is_long(sequence.reusable().len() + 1, capabilities)
 }
 
 /// Feeds up to `room` tokens, stopping where a snapshot is due.
 fn feed(sequence: &mut Sequence, room: usize) -> usize {
-    let to_mark = (sequence.marks.first()).map_or(usize::MAX, |mark| mark - sequence.held.fed);
-    sequence.feeding = sequence.pending().min(room).min(to_mark);
-    sequence.feeding
+    let to_mark =
+        (sequence.marks.first()).map_or(usize::MAX, |mark| mark - sequence.blocks.computed);
+    sequence.scheduled = sequence.pending().min(room).min(to_mark);
+    sequence.scheduled
 }
 
 fn out_of_memory(tokens: usize, room: usize) -> Error {

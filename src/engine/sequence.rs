@@ -1,14 +1,14 @@
 //! A run of tokens with a place in the cache: a job being written, or a choice being scored.
 
 use super::JobId;
-use super::cache::Held;
+use super::cache::BlockTable;
 use super::choice::Search;
-use super::writer::Writer;
-use crate::backend::{Pick, Want};
+use super::generation::Generation;
+use crate::backend::{ReadRequest, ReadResult};
 use crate::error::Error;
 
 pub enum Task {
-    Write(Box<Writer>),
+    Generate(Box<Generation>),
     Score(Box<Search>),
 }
 
@@ -17,7 +17,7 @@ pub struct Sequence {
     /// How many jobs were submitted before its own.
     pub ticket: u64,
     pub task: Task,
-    pub held: Held,
+    pub blocks: BlockTable,
     /// How many leading tokens another line is known to share.
     pub shared: usize,
     /// Ascending positions at which to take a snapshot of a recurrent state.
@@ -25,7 +25,7 @@ pub struct Sequence {
     /// Whether it has had to go back further than a recurrent state can.
     pub has_restarted: bool,
     /// How many tokens the coming step feeds.
-    pub feeding: usize,
+    pub scheduled: usize,
 }
 
 impl Sequence {
@@ -34,17 +34,17 @@ impl Sequence {
             job,
             ticket,
             task,
-            held: Held::default(),
+            blocks: BlockTable::default(),
             shared: 0,
             marks: Vec::new(),
             has_restarted: false,
-            feeding: 0,
+            scheduled: 0,
         }
     }
 
     pub fn tokens(&self) -> &[u32] {
         match &self.task {
-            Task::Write(writer) => writer.output.tokens(),
+            Task::Generate(generation) => generation.output.tokens(),
             Task::Score(search) => search.tokens(),
         }
     }
@@ -52,7 +52,7 @@ impl Sequence {
     /// The tokens that never change.
     pub fn prompt(&self) -> &[u32] {
         &self.tokens()[..match &self.task {
-            Task::Write(writer) => writer.output.prompt_length(),
+            Task::Generate(generation) => generation.output.prompt_length(),
             Task::Score(search) => search.context(),
         }]
     }
@@ -60,7 +60,7 @@ impl Sequence {
     /// The tokens before the first read, which need not be computed by this sequence.
     pub fn reusable(&self) -> &[u32] {
         let first_read = match &self.task {
-            Task::Write(writer) => writer.reads().next(),
+            Task::Generate(generation) => generation.reads().next(),
             Task::Score(search) => search.reads().next(),
         };
         &self.tokens()[..first_read.unwrap_or(0)]
@@ -69,43 +69,44 @@ impl Sequence {
     /// Whether it is likely to need the state at the end of its prompt again.
     pub fn comes_back(&self) -> bool {
         match &self.task {
-            Task::Write(writer) => self.has_restarted || writer.output.is_probing(),
+            Task::Generate(generation) => self.has_restarted || generation.output.is_probing(),
             Task::Score(_) => true,
         }
     }
 
     pub fn pending(&self) -> usize {
-        self.tokens().len() - self.held.fed
+        self.tokens().len() - self.blocks.computed
     }
 
     pub fn is_prefilling(&self) -> bool {
-        self.held.fed < self.prompt().len()
+        self.blocks.computed < self.prompt().len()
     }
 
     /// The reads of the coming step, as indices into its tokens.
     pub fn reads(&self) -> Vec<usize> {
-        let index = |position| Some(position - self.held.fed).filter(|&it| it < self.feeding);
+        let index =
+            |position| Some(position - self.blocks.computed).filter(|&it| it < self.scheduled);
         match &self.task {
-            Task::Write(writer) => writer.reads().map_while(index).collect(),
+            Task::Generate(generation) => generation.reads().map_while(index).collect(),
             Task::Score(search) => search.reads().map_while(index).collect(),
         }
     }
 
-    pub fn wants(&mut self, reads: usize) -> Vec<Want> {
+    pub fn requests(&mut self, reads: usize) -> Vec<ReadRequest> {
         match &mut self.task {
-            Task::Write(writer) if reads > 0 => writer.wants(),
-            _ => vec![Want::Logits; reads],
+            Task::Generate(generation) if reads > 0 => generation.requests(),
+            _ => vec![ReadRequest::Logits; reads],
         }
     }
 
-    pub fn absorb(&mut self, picks: &[Pick], masks_now: bool) {
-        self.held.fed += self.feeding;
+    pub fn absorb(&mut self, results: &[ReadResult], masks_now: bool) {
+        self.blocks.computed += self.scheduled;
         match &mut self.task {
-            Task::Write(_) if picks.is_empty() => {}
-            Task::Write(writer) => writer.absorb(picks, masks_now),
+            Task::Generate(_) if results.is_empty() => {}
+            Task::Generate(generation) => generation.absorb(results, masks_now),
             Task::Score(search) => {
-                for pick in picks {
-                    if let Pick::Logits(logits) = pick {
+                for pick in results {
+                    if let ReadResult::Logits(logits) = pick {
                         search.absorb(logits);
                     }
                 }
@@ -116,29 +117,29 @@ impl Sequence {
     /// How many tokens have stood untouched since the last call.
     pub fn take_intact(&mut self) -> usize {
         match &mut self.task {
-            Task::Write(writer) => writer.output.take_intact(),
+            Task::Generate(generation) => generation.output.take_intact(),
             Task::Score(search) => search.take_intact(),
         }
     }
 
-    pub fn writer(&mut self) -> Option<&mut Writer> {
+    pub fn generation(&mut self) -> Option<&mut Generation> {
         match &mut self.task {
-            Task::Write(writer) => Some(writer),
+            Task::Generate(generation) => Some(generation),
             Task::Score(_) => None,
         }
     }
 
     pub fn has_ended(&self) -> bool {
         match &self.task {
-            Task::Write(writer) => writer.has_ended(),
+            Task::Generate(generation) => generation.has_ended(),
             Task::Score(search) => search.has_ended(),
         }
     }
 
     pub fn fail(&mut self, error: Error) {
-        self.feeding = 0;
+        self.scheduled = 0;
         match &mut self.task {
-            Task::Write(writer) => writer.fail(error),
+            Task::Generate(generation) => generation.fail(error),
             Task::Score(search) => search.fail(error),
         }
     }

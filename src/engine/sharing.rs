@@ -6,10 +6,10 @@
 
 use std::collections::VecDeque;
 
-use super::cache::{Cache, Held, Wanted, common_prefix};
+use super::cache::{BlockTable, Cache, PrefixDemand, common_prefix};
 use super::sequence::{Sequence, Task};
-use super::{JobId, Settings};
-use crate::backend::Traits;
+use super::{EngineSettings, JobId};
+use crate::backend::Capabilities;
 
 /// How many earlier prompts, and how many waiting ones, a new line is compared with.
 const NEIGHBOURS: usize = 16;
@@ -29,11 +29,11 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn new(traits: &Traits, settings: &Settings) -> Self {
+    pub fn new(capabilities: &Capabilities, settings: &EngineSettings) -> Self {
         Self {
-            between_jobs: settings.prefix_cache && traits.forks,
-            forks: traits.forks,
-            recurrent: traits.state_bytes > 0,
+            between_jobs: settings.prefix_cache && capabilities.forks,
+            forks: capabilities.forks,
+            recurrent: capabilities.state_bytes > 0,
             earlier_prompts: VecDeque::new(),
         }
     }
@@ -45,16 +45,16 @@ impl Sharing {
         long_rope: bool,
         running: &[Sequence],
         cache: &mut Cache,
-    ) -> Option<Held> {
+    ) -> Option<BlockTable> {
         let tokens = sequence.reusable();
-        let may_use = |job, held: &Held| {
-            (self.between_jobs || job == sequence.job) && held.long_rope == long_rope
+        let may_use = |job, blocks: &BlockTable| {
+            (self.between_jobs || job == sequence.job) && blocks.long_rope == long_rope
         };
         let mut source = cache.find(tokens, sequence.job, may_use);
         let mut coming = 0;
         for other in running
             .iter()
-            .filter(|other| may_use(other.job, &other.held))
+            .filter(|other| may_use(other.job, &other.blocks))
         {
             if self.recurrent {
                 let shares = |&&mark: &&usize| tokens.starts_with(&other.tokens()[..mark]);
@@ -67,11 +67,11 @@ impl Sharing {
             }
             let common = common_prefix(tokens, other.tokens());
             coming = coming.max(common);
-            if common.min(other.held.fed) > source.fed {
-                source = other.held.beginning(common.min(other.held.fed));
+            if common.min(other.blocks.computed) > source.computed {
+                source = other.blocks.beginning(common.min(other.blocks.computed));
             }
         }
-        (coming < source.fed + WORTH_WAITING).then_some(source)
+        (coming < source.computed + WORTH_WAITING).then_some(source)
     }
 
     /// Notes how much of a starting sequence other lines will want.
@@ -96,7 +96,7 @@ impl Sharing {
         }
         let mut marks = Vec::new();
         if self.recurrent && self.forks {
-            let last = |marks: &[usize]| marks.last().copied().unwrap_or(sequence.held.fed);
+            let last = |marks: &[usize]| marks.last().copied().unwrap_or(sequence.blocks.computed);
             for &overlap in &overlaps {
                 if overlap >= last(&marks) + WORTH_A_SNAPSHOT && marks.len() < MAX_MARKS {
                     marks.push(overlap);
@@ -111,32 +111,35 @@ impl Sharing {
     }
 
     pub fn take_snapshot(&self, sequence: &mut Sequence, cache: &mut Cache) {
-        if sequence.marks.first() == Some(&sequence.held.fed) {
+        if sequence.marks.first() == Some(&sequence.blocks.computed) {
             let mark = sequence.marks.remove(0);
             let is_own = sequence.comes_back() && mark + 1 == sequence.prompt().len();
-            let wanted = Wanted {
+            let wanted = PrefixDemand {
                 by_others: if mark <= sequence.shared { mark } else { 0 },
                 by_owner: if is_own { mark } else { 0 },
             };
-            cache.keep(sequence.job, sequence.tokens(), &sequence.held, wanted);
+            cache.keep(sequence.job, sequence.tokens(), &sequence.blocks, wanted);
         }
     }
 
     /// Keeps what others may want of a sequence that has ended, and of whose tokens the first
     /// `intact` are still those that were fed.
     pub fn retire(&self, sequence: &mut Sequence, intact: usize, cache: &mut Cache) {
-        let held = sequence.held.beginning(intact.min(sequence.held.fed));
+        let blocks = sequence
+            .blocks
+            .beginning(intact.min(sequence.blocks.computed));
         let by_owner = match &sequence.task {
-            Task::Write(writer) if writer.awaits_choice() => held.fed,
+            Task::Generate(generation) if generation.awaits_choice() => blocks.computed,
             _ => 0,
         };
-        let possible = self.forks && (!self.recurrent || held.fed == sequence.held.fed);
+        let possible =
+            self.forks && (!self.recurrent || blocks.computed == sequence.blocks.computed);
         if possible && (by_owner > 0 || self.between_jobs && !self.recurrent) {
-            let wanted = Wanted {
-                by_others: sequence.shared.min(held.fed),
+            let wanted = PrefixDemand {
+                by_others: sequence.shared.min(blocks.computed),
                 by_owner,
             };
-            cache.keep(sequence.job, sequence.tokens(), &held, wanted);
+            cache.keep(sequence.job, sequence.tokens(), &blocks, wanted);
         }
     }
 }

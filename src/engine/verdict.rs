@@ -2,8 +2,8 @@
 
 use super::Outcome;
 use super::output::{End, Output};
+use crate::engine::FinishReason;
 use crate::error::{Error, ErrorKind, RefusalKind, Result};
-use crate::report::FinishReason;
 
 /// Fills in the finish reason and the value of an outcome that has its text.
 pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use crate::backend::Program;
 use crate::error::Result;
-use crate::weights::{
-    Architecture, BlockFormat, Container, DeltaNetSizes, ExpertSizes, FeedForward, FloatType,
-    Format, Header, Mixer, Name, Part, Rotation, Tensors, Weight, WeightError, random,
-};
+use crate::weights::architecture::alternating;
+use crate::weights::*;
 
 /// Which format each matrix gets. One that the format does not fit is F16, and routers are F32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,137 +17,134 @@ pub enum Mix {
 
 /// The header's fields may be changed first, for instance to keep fewer layers.
 pub fn program(header: &Header, mix: Mix, seed: u64) -> Result<Program> {
-    super::program(header, &RandomTensors { header, mix, seed })
+    Ok(super::program(
+        &header.spec,
+        &RandomTensors { header, mix, seed },
+    )?)
 }
 
-pub fn qwen3_0_6b() -> Header {
+fn attention(
+    architecture: Architecture,
+    [heads, kv_heads, head_size]: [usize; 3],
+    rotation: Rotation,
+) -> AttentionSpec {
+    AttentionSpec {
+        heads,
+        kv_heads,
+        head_size,
+        scale: (head_size as f32).sqrt().recip(),
+        cap: None,
+        window: None,
+        rotation,
+        form: architecture.family().attention,
+    }
+}
+
+/// A mixture of `experts` has its own output matrix.
+fn header(
+    architecture: Architecture,
+    [vocabulary, hidden, feed_forward]: [usize; 3],
+    mixers: Vec<Mixer>,
+    experts: Option<ExpertSizes>,
+) -> Header {
+    let family = architecture.family();
     Header {
-        architecture: Architecture::Qwen3,
+        architecture,
         container: Container::Gguf,
         quantizer: None,
         block_formats: Vec::new(),
-        context_length: 40_960,
-        vocabulary: 151_936,
-        hidden: 1024,
-        feed_forward: 3072,
-        layers: vec![Mixer::FULL; 28],
-        heads: 16,
-        kv_heads: 8,
-        head_size: 128,
-        attention_scale: 128f32.sqrt().recip(),
-        attention_cap: None,
-        logit_cap: None,
-        norm_epsilon: 1e-6,
-        rotation: Rotation::plain(1e6, 128),
-        window_rotation: None,
-        tied_embedding: true,
-        experts: None,
-        delta_net: None,
+        spec: ModelSpec {
+            context_length: 40_960,
+            vocabulary,
+            hidden,
+            layers: family.layers(mixers, feed_forward, experts),
+            tied_embedding: experts.is_none(),
+            logit_cap: None,
+            norm_epsilon: 1e-6,
+            form: family.model,
+        },
         variant: None,
     }
 }
 
-pub fn qwen3_4b() -> Header {
-    Header {
-        hidden: 2560,
-        feed_forward: 9728,
-        layers: vec![Mixer::FULL; 36],
-        heads: 32,
-        ..qwen3_0_6b()
+fn experts(count: usize, chosen: usize, width: usize, shared_width: Option<usize>) -> ExpertSizes {
+    ExpertSizes {
+        count,
+        chosen,
+        width,
+        shared_width,
+        renormalize: true,
     }
 }
 
-/// The mixture of experts: about 18 GB at four bits.
-pub fn qwen3_30b_a3b() -> Header {
-    Header {
-        architecture: Architecture::Qwen3Moe,
-        hidden: 2048,
-        feed_forward: 0,
-        layers: vec![Mixer::FULL; 48],
-        heads: 32,
-        kv_heads: 4,
-        tied_embedding: false,
-        experts: Some(ExpertSizes {
-            count: 128,
-            chosen: 8,
-            width: 768,
-            shared_width: None,
-            renormalize: true,
-        }),
-        ..qwen3_0_6b()
-    }
+fn delta_net(key_heads: usize, key_size: usize, value_size: usize) -> Mixer {
+    Mixer::DeltaNet(DeltaNetSizes {
+        key_heads,
+        value_heads: 2 * key_heads,
+        key_size,
+        value_size,
+        taps: 4,
+        tiled_heads: true,
+    })
 }
 
-/// The hybrid.
-pub fn qwen35_4b() -> Header {
-    Header {
-        architecture: Architecture::Qwen35,
-        vocabulary: 248_320,
-        hidden: 2560,
-        feed_forward: 9216,
-        layers: Mixer::DeltaNet.between_full_layers(4, 32),
-        kv_heads: 4,
-        head_size: 256,
-        attention_scale: 1.0 / 16.0,
-        rotation: Rotation::plain(1e7, 64),
-        delta_net: Some(DeltaNetSizes {
-            key_heads: 16,
-            value_heads: 32,
-            key_size: 128,
-            value_size: 128,
-            taps: 4,
-            tiled_heads: true,
-        }),
-        ..qwen3_0_6b()
+/// The shapes of published models.
+#[cfg(feature = "cuda")]
+pub mod shapes {
+    use super::Architecture::*;
+    use super::*;
+
+    fn qwen3(heads: usize, kv_heads: usize, layers: usize) -> Vec<Mixer> {
+        let attention = attention(Qwen3, [heads, kv_heads, 128], Rotation::plain(1e6, 128));
+        vec![Mixer::Attention(attention); layers]
+    }
+
+    pub fn qwen3_0_6b() -> Header {
+        header(Qwen3, [151_936, 1024, 3072], qwen3(16, 8, 28), None)
+    }
+
+    pub fn qwen3_4b() -> Header {
+        header(Qwen3, [151_936, 2560, 9728], qwen3(32, 8, 36), None)
+    }
+
+    /// About 18 GB at four bits.
+    pub fn qwen3_30b_a3b() -> Header {
+        let experts = Some(experts(128, 8, 768, None));
+        header(Qwen3Moe, [151_936, 2048, 0], qwen3(32, 4, 48), experts)
+    }
+
+    pub fn qwen35_4b() -> Header {
+        let full = Mixer::Attention(attention(Qwen35, [16, 4, 256], Rotation::plain(1e7, 64)));
+        let mixers = alternating(&delta_net(16, 128, 128), &full, 4, 32);
+        header(Qwen35, [248_320, 2560, 9216], mixers, None)
     }
 }
 
 /// Two layers of any architecture, just wide enough for every format.
 pub fn tiny(architecture: Architecture) -> Header {
     let hybrid = architecture.is_hybrid();
-    let first_layer = match architecture {
-        _ if hybrid => Mixer::DeltaNet,
-        Architecture::Gemma2 | Architecture::Gemma3 => Mixer::Attention { window: Some(40) },
-        _ => Mixer::FULL,
-    };
-    let cap = (architecture == Architecture::Gemma2).then_some(2.0);
-    let experts = ExpertSizes {
-        count: 4,
-        chosen: 2,
-        width: 256,
-        shared_width: hybrid.then_some(256),
-        renormalize: true,
-    };
-    let delta_net = DeltaNetSizes {
-        key_heads: 2,
-        value_heads: 4,
-        key_size: 32,
-        value_size: 64,
-        taps: 4,
-        tiled_heads: true,
-    };
-    Header {
+    let mut full = attention(
         architecture,
-        vocabulary: 328,
-        hidden: 256,
-        feed_forward: 256,
-        layers: vec![first_layer, Mixer::FULL],
-        heads: 4,
-        kv_heads: 2,
-        head_size: 64,
-        attention_scale: 0.125,
-        attention_cap: cap,
-        logit_cap: cap,
-        rotation: Rotation {
-            interleaved: architecture == Architecture::Llama,
-            ..Rotation::plain(1e4, if hybrid { 16 } else { 64 })
-        },
-        window_rotation: (architecture == Architecture::Gemma3).then(|| Rotation::plain(1e3, 64)),
-        tied_embedding: false,
-        experts: architecture.has_experts().then_some(experts),
-        delta_net: hybrid.then_some(delta_net),
-        ..qwen3_0_6b()
-    }
+        [4, 2, 64],
+        Rotation::plain(1e4, if hybrid { 16 } else { 64 }),
+    );
+    full.rotation.interleaved = architecture == Architecture::Llama;
+    let cap = (architecture == Architecture::Gemma2).then_some(2.0);
+    full.cap = cap;
+    let first = match architecture {
+        _ if hybrid => delta_net(2, 32, 64),
+        Architecture::Gemma2 => Mixer::Attention(full.sliding(40)),
+        Architecture::Gemma3 => Mixer::Attention(AttentionSpec {
+            rotation: Rotation::plain(1e3, 64),
+            ..full.sliding(40)
+        }),
+        _ => Mixer::Attention(full.clone()),
+    };
+    let mixers = alternating(&first, &Mixer::Attention(full), 2, 2);
+    let experts = (architecture.has_experts()).then(|| experts(4, 2, 256, hybrid.then_some(256)));
+    let mut header = header(architecture, [328, 256, 256], mixers, experts);
+    (header.spec.logit_cap, header.spec.tied_embedding) = (cap, false);
+    header
 }
 
 struct RandomTensors<'a> {
@@ -168,7 +163,7 @@ impl RandomTensors<'_> {
             (_, Part::Router) => Format::Float(FloatType::F32),
             (Mix::Only(format), _) => format,
             (Mix::Q4KMedium, Part::Head) => Format::Block(BlockFormat::Q6K),
-            (Mix::Q4KMedium, Part::Embedding) if self.header.tied_embedding => {
+            (Mix::Q4KMedium, Part::Embedding) if self.header.spec.tied_embedding => {
                 Format::Block(BlockFormat::Q6K)
             }
             (Mix::Q4KMedium, Part::Value | Part::Down | Part::ExpertDown) if layer % 2 == 0 => {
@@ -199,7 +194,11 @@ impl RandomTensors<'_> {
 
 impl Tensors for RandomTensors<'_> {
     fn has(&self, (_, part): Name) -> bool {
-        part != Part::Head || !self.header.tied_embedding
+        part != Part::Head || !self.header.spec.tied_embedding
+    }
+
+    fn is_fused(&self, part: Part) -> bool {
+        self.header.architecture.family().fused.contains(&part)
     }
 
     fn matrix(&self, name: Name, shape: [usize; 2]) -> Result<Weight, WeightError> {
@@ -243,7 +242,7 @@ impl Tensors for RandomTensors<'_> {
         length: usize,
         required: bool,
     ) -> Result<Option<Arc<[f32]>>, WeightError> {
-        let ungated = self.header.architecture.family().feed_forward == FeedForward::Ungated;
+        let ungated = !self.header.spec.layers[name.0].form.gated;
         Ok((required || ungated).then(|| Self::uniform(!self.seed(name), length, 0.0, 0.5)))
     }
 }
@@ -255,10 +254,8 @@ mod tests {
 
     #[test]
     fn layers_share_their_buffers_and_only_the_last_narrows() {
-        let header = Header {
-            layers: vec![Mixer::FULL; 3],
-            ..tiny(Architecture::Qwen3)
-        };
+        let mut header = tiny(Architecture::Qwen3);
+        header.spec.layers.push(header.spec.layers[0].clone());
         let program = program(&header, Mix::Q4KMedium, 0).unwrap();
         assert_eq!(program.widths, [256, 512, 256, 256]);
         let narrows = |ops: &Vec<Op>| ops.iter().position(|op| matches!(op, Op::Narrow(_)));

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::rope;
+use super::{features, rope};
 use crate::backend::program::{
-    Activation, AddNormed, Attention, Buffer, DeltaNet, Expert, Experts, Glu, Linear, Norm, Op,
-    Program, Rope, SharedExpert,
+    AddNormed, Attention, Buffer, DeltaNet, Expert, Experts, Glu, Linear, Norm, Op, Program, Rope,
+    SharedExpert,
 };
 use crate::weights::{
-    ActivationFunction, DeltaNetSizes, ExpertSizes, Family, FeedForward, Header, Mixer, Part,
-    QueryKeyNorms, Tensors, Weight, WeightError,
+    AttentionSpec, DeltaNetSizes, ExpertSizes, LayerSpec, Mixer, ModelSpec, Part, QueryKeyNorms,
+    Rotation, Tensors, Weight, WeightError,
 };
 
 type Result<T> = std::result::Result<T, WeightError>;
@@ -28,78 +28,78 @@ enum Role {
 }
 
 struct Builder<'a> {
-    header: &'a Header,
-    family: &'static Family,
+    spec: &'a ModelSpec,
     tensors: &'a dyn Tensors,
-    rope: Arc<Rope>,
-    window_rope: Option<Arc<Rope>>,
+    ropes: Vec<(&'a Rotation, Arc<Rope>)>,
     buffers: Vec<(Role, usize)>,
     layer: usize,
     ops: Vec<Op>,
 }
 
-pub fn build(header: &Header, tensors: &dyn Tensors) -> Result<Program> {
-    let family = header.architecture.family();
-    let table = |rotation| Arc::new(rope::table(rotation));
+/// The model as operations on its mapped weights.
+pub fn program(spec: &ModelSpec, tensors: &dyn Tensors) -> Result<Program> {
     let mut builder = Builder {
-        header,
-        family,
+        spec,
         tensors,
-        rope: table(&header.rotation),
-        window_rope: header.window_rotation.as_ref().map(table),
-        buffers: vec![(Role::Residual, header.hidden)],
+        ropes: Vec::new(),
+        buffers: vec![(Role::Residual, spec.hidden)],
         layer: 0,
         ops: Vec::new(),
     };
-    let embedding = builder.matrix(Part::Embedding, header.vocabulary, header.hidden)?;
-    let head = if header.tied_embedding && !builder.has(Part::Head) {
+    let embedding = builder.matrix(Part::Embedding, spec.vocabulary, spec.hidden)?;
+    let head = if spec.tied_embedding && !builder.has(Part::Head) {
         embedding.clone()
     } else {
-        builder.matrix(Part::Head, header.vocabulary, header.hidden)?
+        builder.matrix(Part::Head, spec.vocabulary, spec.hidden)?
     };
-    let layers = (0..header.layers.len())
+    let layers = (0..spec.layers.len())
         .map(|layer| builder.layer(layer))
         .collect::<Result<_>>()?;
     Ok(Program {
+        features: features(spec),
         widths: builder.buffers.iter().map(|&(_, width)| width).collect(),
         residual: RESIDUAL,
         embedding,
-        embedding_scale: if family.scaled_embedding {
-            (header.hidden as f32).sqrt()
+        embedding_scale: if spec.form.scaled_embedding {
+            (spec.hidden as f32).sqrt()
         } else {
             1.0
         },
         layers,
-        head_norm: builder.norm(Part::HeadNorm, header.hidden)?,
+        head_norm: builder.norm(Part::HeadNorm, spec.hidden)?,
         head,
-        head_bias: builder.required_bias(family.head_bias, Part::Head, header.vocabulary)?,
-        logit_cap: header.logit_cap,
+        head_bias: builder.required_bias(spec.form.logit_bias, Part::Head, spec.vocabulary)?,
+        logit_cap: spec.logit_cap,
     })
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn current(&self) -> &'a LayerSpec {
+        &self.spec.layers[self.layer]
+    }
+
     fn layer(&mut self, layer: usize) -> Result<Vec<Op>> {
         self.layer = layer;
-        let (mixed, output) = match self.header.layers[layer] {
-            Mixer::Attention { window } => (self.attention(window)?, Part::AttentionOutput),
-            Mixer::DeltaNet => {
-                let sizes = self
-                    .header
-                    .delta_net
-                    .expect("a hybrid's header has its sizes");
-                (self.delta_net(sizes)?, Part::DeltaOutput)
-            }
+        let LayerSpec {
+            mixer,
+            experts,
+            form,
+            ..
+        } = self.current();
+        let (mixed, output) = match mixer {
+            Mixer::Attention(spec) => (self.attention(spec)?, Part::AttentionOutput),
+            Mixer::DeltaNet(sizes) => (self.delta_net(*sizes)?, Part::DeltaOutput),
         };
-        if layer + 1 == self.header.layers.len() {
+        if layer + 1 == self.spec.layers.len() {
             self.ops.push(Op::Narrow(vec![RESIDUAL, mixed]));
         }
-        if self.family.parallel_residual {
+        if form.parallel_residual {
             // It goes first, while the residual is still the layer's input.
             self.feed_forward(Part::MixerNorm)?;
         }
         self.add_to_residual(mixed, output, Part::AfterMixerNorm)?;
-        match self.header.experts {
-            _ if self.family.parallel_residual => {}
+        match *experts {
+            _ if form.parallel_residual => {}
             // A mixture of experts may keep some layers dense.
             Some(sizes) if self.has(Part::Router) || !self.has(Part::Down) => {
                 self.experts(sizes)?
@@ -109,17 +109,19 @@ impl Builder<'_> {
         Ok(std::mem::take(&mut self.ops))
     }
 
-    fn attention(&mut self, window: Option<usize>) -> Result<Buffer> {
-        let &Header {
-            heads,
-            kv_heads,
-            head_size,
-            ..
-        } = self.header;
-        let gated = self.family.gated_attention;
+    fn rope(&mut self, rotation: &'a Rotation) -> Arc<Rope> {
+        let known = self.ropes.iter().find(|(known, _)| *known == rotation);
+        let table = known.map_or_else(|| Arc::new(rope::table(rotation)), |it| it.1.clone());
+        self.ropes.push((rotation, table.clone()));
+        table
+    }
+
+    fn attention(&mut self, spec: &'a AttentionSpec) -> Result<Buffer> {
+        let (heads, kv_heads, head_size) = (spec.heads, spec.kv_heads, spec.head_size);
+        let (gated, rope) = (spec.form.gated, self.rope(&spec.rotation));
         let queries = heads * head_size * if gated { 2 } else { 1 };
         let keys = kv_heads * head_size;
-        let fused = self.family.fused_attention
+        let fused = self.tensors.is_fused(Part::QueryKeyValue)
             || (!self.has(Part::Query) && self.has(Part::QueryKeyValue));
         let input = if fused {
             self.mixer_input(&[(Part::QueryKeyValue, queries + 2 * keys)])?
@@ -131,7 +133,7 @@ impl Builder<'_> {
             ])?
         };
         let output = self.buffer(Role::MixerOutput, heads * head_size);
-        let norms = self.family.query_key_norms;
+        let norms = spec.form.query_key_norms;
         let head_norm = |part, all_heads| {
             let norm = norms.map(|norms| match norms {
                 QueryKeyNorms::PerHead => self.norm(part, head_size),
@@ -147,10 +149,10 @@ impl Builder<'_> {
             query_norm: head_norm(Part::QueryNorm, queries)?,
             key_norm: head_norm(Part::KeyNorm, keys)?,
             norms_across_heads: norms == Some(QueryKeyNorms::AcrossHeads),
-            rope: Arc::clone(window.and(self.window_rope.as_ref()).unwrap_or(&self.rope)),
-            scale: self.header.attention_scale,
-            cap: self.header.attention_cap,
-            window,
+            rope,
+            scale: spec.scale,
+            cap: spec.cap,
+            window: spec.window,
             gated,
             output,
         };
@@ -194,25 +196,16 @@ impl Builder<'_> {
     }
 
     fn feed_forward(&mut self, norm: Part) -> Result<()> {
-        let &Header {
-            hidden,
-            feed_forward: width,
-            ..
-        } = self.header;
-        let form = self.family.feed_forward;
-        let rows = if form == FeedForward::Fused {
-            2 * width
+        let (width, form) = (self.current().feed_forward, self.current().form);
+        let is_fused = self.tensors.is_fused(Part::Up);
+        let rows = if is_fused { 2 * width } else { width };
+        let matrix = |part| self.matrix(part, rows, self.spec.hidden);
+        let (gate, up) = if is_fused {
+            let both = matrix(Part::Up)?;
+            (Some(both.rows(0..width)?), both.rows(width..rows)?)
         } else {
-            width
-        };
-        let matrix = |part| self.matrix(part, rows, hidden);
-        let (gate, up) = match form {
-            FeedForward::Gated => (Some(matrix(Part::Gate)?), matrix(Part::Up)?),
-            FeedForward::Fused => {
-                let both = matrix(Part::Up)?;
-                (Some(both.rows(0..width)?), both.rows(width..rows)?)
-            }
-            FeedForward::Ungated => (None, matrix(Part::Up)?),
+            let gate = form.gated.then(|| matrix(Part::Gate));
+            (gate.transpose()?, matrix(Part::Up)?)
         };
         let bias = self.bias(Part::Up, rows)?;
         if gate.is_some() && (bias.is_some() || self.bias(Part::Gate, rows)?.is_some()) {
@@ -225,10 +218,7 @@ impl Builder<'_> {
             gate,
             up,
             bias,
-            activation: match self.family.activation {
-                ActivationFunction::Silu => Activation::Silu,
-                ActivationFunction::GeluTanh => Activation::GeluTanh,
-            },
+            activation: form.activation,
             output,
         }));
         self.add_to_residual(output, Part::Down, Part::AfterFeedForwardNorm)
@@ -242,7 +232,7 @@ impl Builder<'_> {
             shared_width,
             renormalize,
         } = sizes;
-        let hidden = self.header.hidden;
+        let hidden = self.spec.hidden;
         let stack = |part, shape| self.tensors.experts((self.layer, part), count, shape);
         let gates = stack(Part::ExpertGate, [width, hidden])?;
         let ups = stack(Part::ExpertUp, [width, hidden])?;
@@ -277,14 +267,13 @@ impl Builder<'_> {
 
     /// Projects the normed residual through `parts`, each of so many rows, into one buffer.
     fn mixer_input(&mut self, parts: &[(Part, usize)]) -> Result<Buffer> {
-        let hidden = self.header.hidden;
+        let hidden = self.spec.hidden;
+        let required = matches!(&self.current().mixer, Mixer::Attention(it) if it.form.biases);
         let mut weights = Vec::new();
         let mut biases = Vec::new();
         for &(part, rows) in parts {
             weights.push(self.matrix(part, rows, hidden)?);
-            let bias = self
-                .tensors
-                .bias((self.layer, part), rows, self.family.attention_biases)?;
+            let bias = self.tensors.bias((self.layer, part), rows, required)?;
             biases.extend(bias.unwrap_or_else(|| vec![0.0; rows].into()).iter());
         }
         let output = self.buffer(Role::MixerInput, biases.len());
@@ -304,8 +293,8 @@ impl Builder<'_> {
 
     /// Ends a sublayer: `residual += projection(input)`, through `norm` in families that have one.
     fn add_to_residual(&mut self, input: Buffer, projection: Part, norm: Part) -> Result<()> {
-        let hidden = self.header.hidden;
-        let normed = self.family.output_norms;
+        let hidden = self.spec.hidden;
+        let normed = self.current().form.output_norms;
         let output = if normed {
             self.buffer(Role::Branch, hidden)
         } else {
@@ -366,15 +355,15 @@ impl Builder<'_> {
     }
 
     fn input_norm(&self, part: Part) -> Result<Option<Norm>> {
-        let norm = || self.norm(part, self.header.hidden);
-        self.family.input_norms.then(norm).transpose()
+        let norm = || self.norm(part, self.spec.hidden);
+        self.current().form.input_norms.then(norm).transpose()
     }
 
     fn norm(&self, part: Part, width: usize) -> Result<Norm> {
         Ok(Norm {
             weight: self.values(part, &[width])?,
-            bias: self.required_bias(self.family.layer_norms, part, width)?,
-            epsilon: self.header.norm_epsilon,
+            bias: self.required_bias(self.spec.form.layer_norms, part, width)?,
+            epsilon: self.spec.norm_epsilon,
         })
     }
 }

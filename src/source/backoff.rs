@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::http::{Response, header};
+use ureq::Body;
+use ureq::http::Response;
 
 const PAUSE_SECONDS: [u64; 5] = [1, 2, 4, 8, 8];
 const PASSING_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
@@ -26,7 +27,7 @@ impl Backoff {
     }
 }
 
-pub fn status_may_pass(response: &Response) -> bool {
+pub fn status_may_pass(response: &Response<Body>) -> bool {
     PASSING_STATUSES.contains(&response.status().as_u16())
 }
 
@@ -43,13 +44,14 @@ pub fn error_may_pass(error: &ureq::Error) -> bool {
 }
 
 /// The wait that the server asks for: by `RateLimit: "api";r=0;t=55`, or else by `Retry-After`.
-pub fn asked_seconds(response: &Response) -> Option<u64> {
+pub fn asked_seconds(response: &Response<Body>) -> Option<u64> {
+    let header = |name| response.headers().get(name)?.to_str().ok();
     let limit = |key| -> Option<u64> {
-        let mut parameters = header(response, "ratelimit")?.split([';', ',']);
+        let mut parameters = header("ratelimit")?.split([';', ',']);
         parameters.find_map(|parameter| parameter.trim().strip_prefix(key)?.parse().ok())
     };
     let is_spent = response.status() == 429 && limit("r=") == Some(0);
-    (limit("t=").filter(|_| is_spent)).or_else(|| header(response, "retry-after")?.parse().ok())
+    (limit("t=").filter(|_| is_spent)).or_else(|| header("retry-after")?.parse().ok())
 }
 
 #[cfg(test)]

@@ -136,17 +136,6 @@ impl Cache {
     }
 }
 
-/// Another process sees the old content or the new, never a part.
-fn replace(path: &Path, mut content: impl Read) -> Result<()> {
-    create_parent(path)?;
-    let mut write = || {
-        // Not `tempfile`'s private mode: a cache may be shared between users.
-        let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| {
-            fs::File::create_new(path)
-        })?;
-        io::copy(&mut content, &mut file)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().map_err(at(path))
+fn replace(path: &Path, content: impl Read) -> Result<()> {
+    crate::store::replace(path, content).map_err(at(path))
 }

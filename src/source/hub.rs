@@ -81,12 +81,13 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Cached {
         return Cached::No;
     };
     let has = |names: [&str; 3]| names.iter().all(|name| files.companion(name).is_some());
-    let is_laya = has([
+    // A model that only scores has these in place of the usual files.
+    let is_scorer = has([
         "rl_agent_config.json",
         "encoder/config.json",
         "tokenizer/tokenizer.json",
     ]);
-    if offline || files.folder.is_none() || is_laya {
+    if offline || files.folder.is_none() || is_scorer {
         Cached::Whole(files)
     } else if !has(["config.json", "tokenizer.json", "tokenizer_config.json"]) {
         Cached::No

@@ -58,17 +58,15 @@ enum Need {
     Tokenizer,
 }
 
-/// Finds the model that the user named, and downloads what the cache lacks unless `offline`.
-pub fn resolve(
-    model: &str,
-    offline: bool,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<ModelFiles> {
-    resolve_checked(model, offline, Precheck::NONE, progress)
+/// A model that is on disk already.
+#[cfg(test)]
+pub fn local(path: impl AsRef<Path>) -> Result<ModelFiles> {
+    local::open(path.as_ref(), Need::Model)
 }
 
-/// As `resolve`, but downloads no weights that `precheck` refuses.
-pub fn resolve_checked(
+/// Finds the model that the user named. Unless `offline`, downloads what the cache lacks and
+/// `precheck` does not refuse.
+pub fn resolve(
     model: &str,
     offline: bool,
     precheck: Precheck,

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::files::{is_hash, stays_inside};
 use super::name::{names_a_file, split};
-use super::settings::path_variable;
 use super::{ModelFiles, Need, local, read_json};
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::path_variable;
 
 /// Where the Linux service keeps its store.
 const SERVICE_STORE: &str = "/usr/share/ollama/.ollama/models";

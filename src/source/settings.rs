@@ -7,6 +7,7 @@ use std::time::Duration;
 use ureq::Proxy;
 
 use crate::error::{ErrorKind, Result};
+use crate::store::{cache_home, path_variable};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
@@ -35,14 +36,12 @@ impl Settings {
     pub fn from_environment(offline: bool) -> Self {
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
-        let caches =
-            || path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
             endpoint: endpoint.trim_end_matches('/').into(),
             offline: offline || is_on("HF_HUB_OFFLINE"),
             timeout: Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
             links: !is_on("HF_HUB_DISABLE_SYMLINKS"),
-            home: path_variable("HF_HOME").or_else(|| Some(caches()?.join("huggingface"))),
+            home: path_variable("HF_HOME").or_else(|| Some(cache_home()?.join("huggingface"))),
         }
     }
 
@@ -104,13 +103,4 @@ fn variable(name: &str) -> Option<String> {
 fn is_on(name: &str) -> bool {
     variable(name)
         .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true"))
-}
-
-/// A leading `~` is the home folder: no shell expands it in a Dockerfile or a unit file.
-pub fn path_variable(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-    match path.strip_prefix("~") {
-        Ok(rest) => Some(env::home_dir()?.join(rest)),
-        Err(_) => Some(path),
-    }
 }

@@ -3,8 +3,9 @@
 mod bpe;
 mod chat;
 mod encoder;
+pub mod file;
 mod jinja;
-mod laya;
+
 mod library;
 mod load;
 mod markers;
@@ -16,7 +17,7 @@ mod words;
 
 pub use chat::{ChatTemplate, Function, Message, Prompt, Role, ThinkTags, ToolCall};
 pub use jinja::{guard_namespaces, render_guarded};
-pub use laya::{LayaFormat, Question};
-pub use stop::{Scanned, StopStrings};
+
+pub use stop::StopStrings;
 pub use stream::StreamDecoder;
 pub use tokenizer::Tokenizer;

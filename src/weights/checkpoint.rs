@@ -15,60 +15,43 @@ use crate::source::{ModelFiles, WeightFiles};
 pub struct Checkpoint {
     pub header: Header,
     pub catalog: Catalog,
-    pub description: Description,
+    /// A folder's `config.json`.
+    pub config: Option<Config>,
     packer: Option<Packer>,
     /// What precedes `layers` in a folder's names; models with a vision tower nest theirs.
     prefix: &'static str,
-}
-
-/// The settings as the files state them.
-#[derive(Clone, Debug)]
-pub enum Description {
-    Gguf(gguf::Metadata),
-    Config(Config),
 }
 
 const PREFIXES: [&str; 3] = ["model.", "model.language_model.", "language_model.model."];
 
 impl Checkpoint {
     pub fn open(files: &ModelFiles) -> Result<Self> {
-        super::laya::refuse(files)?;
-        let (header, catalog, description, packer) = match &files.weights {
+        let (header, catalog, config, packer) = match &files.weights {
             WeightFiles::Gguf(splits) => {
                 let (metadata, catalog) = gguf::open(splits)?;
                 let names = catalog.iter().map(|(name, _)| name);
                 let header = gguf::header(&metadata, &catalog)
                     .and_then(|header| gguf::refuse_separate_scales(names).map(|()| header));
-                (header, catalog, Description::Gguf(metadata), None)
+                (header, catalog, None, None)
             }
             WeightFiles::Safetensors(shards) => {
                 let catalog = safetensors::open(shards)?;
                 let config = Config::open(files, "config.json")?;
                 let packer = Packer::of(&config, files).map_err(in_file(&files.path))?;
                 let header = safetensors::header(&config, packer.map(|packer| packer.quantizer));
-                (header, catalog, Description::Config(config), packer)
+                (header, catalog, Some(config), packer)
             }
         };
-        let header = header
-            .and_then(|header| header.check().map(|()| header))
-            .map_err(in_file(&files.path))?;
+        let header = header.map_err(in_file(&files.path))?;
         let nests = |prefix: &&str| catalog.contains(&format!("{prefix}embed_tokens.weight"));
         let prefix = PREFIXES.into_iter().find(nests).unwrap_or(PREFIXES[0]);
         Ok(Self {
             header,
             catalog,
-            description,
+            config,
             packer,
             prefix,
         })
-    }
-
-    /// Holds the vocabulary and the chat template of a GGUF model.
-    pub fn gguf_metadata(&self) -> Option<&gguf::Metadata> {
-        match &self.description {
-            Description::Gguf(metadata) => Some(metadata),
-            Description::Config(_) => None,
-        }
     }
 
     fn is_gguf(&self) -> bool {
@@ -90,7 +73,8 @@ impl Checkpoint {
         } = self.header;
         let spelling = match architecture
             .family()
-            .folder_names
+            .folder
+            .names
             .iter()
             .find(|(it, _)| *it == part)
         {
@@ -101,7 +85,7 @@ impl Checkpoint {
         let named_for_mixer = if self.is_gguf() {
             architecture.is_hybrid()
         } else {
-            !architecture.family().output_norms
+            !architecture.family().layer.output_norms
         };
         match part {
             Part::Embedding | Part::HeadNorm | Part::Head if self.is_gguf() => spelling.to_owned(),
@@ -147,13 +131,17 @@ impl Checkpoint {
             ));
             convolution.is_ok_and(|tensor| tensor.shape.last() == Some(&1))
         };
-        !self.is_gguf() && self.header.architecture.family().centred_norms && !converted()
+        !self.is_gguf() && self.header.architecture.family().folder.centred_norms && !converted()
     }
 }
 
 impl Tensors for Checkpoint {
     fn has(&self, name: Name) -> bool {
         self.main_tensor(&self.module(name)).is_some()
+    }
+
+    fn is_fused(&self, part: Part) -> bool {
+        self.header.architecture.family().fused.contains(&part)
     }
 
     fn matrix(&self, name: Name, shape: [usize; 2]) -> Result<Weight, WeightError> {

@@ -26,11 +26,6 @@ pub enum WeightError {
     UnsupportedPacking { name: String, reason: String },
     #[error("layer {layer} has biases on its gate or up projection, which tenon does not support")]
     FeedForwardBias { layer: usize },
-    #[error("the weight is {found}, expected {expected}")]
-    WrongKind {
-        found: Format,
-        expected: &'static str,
-    },
     #[error("token id or row {row} is out of range: there are {rows}")]
     RowOutOfRange { row: usize, rows: usize },
     #[error("rows {range:?} cannot be taken from a {format} weight of {rows} rows")]

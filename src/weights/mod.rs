@@ -1,7 +1,8 @@
 //! The `Weight` enum and a reader per container. Format quirks end here.
 
-mod architecture;
+pub mod architecture;
 mod blocks;
+pub mod bounds;
 mod bytes;
 mod catalog;
 mod checkpoint;
@@ -9,33 +10,34 @@ mod error;
 mod format;
 pub mod gguf;
 mod header;
-mod laya;
+
 mod map;
 mod part;
-mod precheck;
+pub mod precheck;
+#[cfg(test)]
 pub mod random;
+mod rotation;
 mod rows;
 pub mod safetensors;
-mod settings;
+pub mod settings;
+mod spec;
 mod unpack;
 mod watch;
 mod weight;
 
-pub use architecture::{ActivationFunction, Architecture, Family, FeedForward, QueryKeyNorms};
-pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES, NVFP4_UNIT};
+pub use architecture::Architecture;
+pub use blocks::{BlockFormat, FP4_VALUES, IQ4_VALUES, NVFP4_UNIT, Unpacked};
 pub use bytes::Bytes;
 pub use catalog::{Catalog, Element, Tensor};
-pub use checkpoint::{Checkpoint, Description};
+pub use checkpoint::Checkpoint;
 pub use error::WeightError;
 use error::foreign;
 pub use error::in_file;
-pub use format::Format;
-pub use header::{
-    Container, DeltaNetSizes, ExpertSizes, Header, Mixer, Quantizer, RopeScaling, Rotation,
-};
-pub use laya::{EncoderSettings, HeadSettings, LayaCheckpoint};
-pub use part::{Name, Part, Tensors};
-pub use precheck::PRECHECK;
-pub use unpack::Unpacked;
+pub use format::{FloatType, Format};
+pub use header::{Header, Quantizer};
+pub use part::{Container, Name, Part, Tensors};
+pub use rotation::{RopeScaling, Rotation};
+pub use spec::*;
+
 pub use watch::Watch;
-pub use weight::{Block, Decomposed, Dense, FloatType, Packing, Weight};
+pub use weight::{Block, Decomposed, Dense, Packing, Weight};

@@ -2,7 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Container, Weight, WeightError};
+use super::{Weight, WeightError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    Gguf,
+    Safetensors,
+}
 
 /// A module of the model: a weight and perhaps a bias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +56,9 @@ pub type Name = (usize, Part);
 /// Where a model's numbers come from. Shapes are outermost first, and are checked.
 pub trait Tensors {
     fn has(&self, name: Name) -> bool;
+
+    /// Whether `QueryKeyValue` is sure to stand for those three, or `Up` for the gate too.
+    fn is_fused(&self, part: Part) -> bool;
 
     /// `[rows, columns]`.
     fn matrix(&self, name: Name, shape: [usize; 2]) -> Result<Weight, WeightError>;

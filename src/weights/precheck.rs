@@ -5,27 +5,22 @@
 use std::path::Path;
 
 use super::safetensors::{self, Config, Packer};
-use super::{Bytes, LayaCheckpoint, gguf, in_file};
+use super::{Bytes, gguf, in_file};
 use crate::error::Result;
-use crate::source::{ModelFiles, Precheck};
+use crate::source::ModelFiles;
 
-pub const PRECHECK: Precheck = Precheck { settings, header };
-
-fn settings(files: &ModelFiles) -> Result<()> {
-    if LayaCheckpoint::is_in(files) {
-        return LayaCheckpoint::open(files).map(drop);
-    }
+pub fn settings(files: &ModelFiles) -> Result<()> {
     let config = Config::open(files, "config.json").ok();
     let Some(config) = config.filter(|config| config.values.contains_key("model_type")) else {
         return Ok(());
     };
     Packer::of(&config, files)
         .and_then(|packer| safetensors::header(&config, packer.map(|packer| packer.quantizer)))
-        .and_then(|header| header.check())
+        .map(drop)
         .map_err(in_file(&files.path))
 }
 
-fn header(path: &Path) -> Result<bool> {
+pub fn header(path: &Path) -> Result<bool> {
     let start = Bytes::map(path)?;
     if start.len() >= 4 && !start.starts_with(b"GGUF") {
         return Ok(true);

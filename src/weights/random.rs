@@ -6,7 +6,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use super::{Block, Bytes, Decomposed, Dense, FloatType, Format, Packing, Weight};
+use super::{
+    Block, BlockFormat, Bytes, Decomposed, Dense, FloatType, Format, NVFP4_UNIT, Packing, Weight,
+};
 
 /// Values have a mean near 0 and a deviation near `1 / sqrt(columns)`, so that a product keeps the
 /// size of its input.
@@ -31,7 +33,7 @@ pub fn weight(format: Format, [rows, columns]: [usize; 2], seed: u64) -> Weight 
                 format.bytes(),
                 seeds,
                 |block, generator| {
-                    format.set_scales(block, deviation * (0.5 + generator.random::<f32>()));
+                    set_scales(format, block, deviation * (0.5 + generator.random::<f32>()));
                 },
             );
             return Weight::Block(Block {
@@ -133,6 +135,41 @@ fn floats(
         rows,
         columns,
         data,
+    }
+}
+
+/// Overwrites the scales of a block of random bytes, so that its values have about this deviation.
+fn set_scales(format: BlockFormat, block: &mut [u8], deviation: f32) {
+    use BlockFormat::*;
+    const FP4_DEVIATION: f32 = 5.9;
+    // Where the scale lies, the deviation when it is 1, and the multiple of it that a minimum is.
+    let (at, unit_deviation, centring) = match format {
+        Q4_0 => (0, 4.6, None),
+        Q4_1 => (0, 4.6, Some(-7.5)),
+        Q5_0 => (0, 9.2, None),
+        Q5_1 => (0, 9.2, Some(-15.5)),
+        Q8_0 => (0, 74.0, None),
+        Q2K => (80, 14.0, Some(1.5)),
+        Q3K => (108, 43.0, None),
+        Q4K => (0, 258.0, Some(7.5)),
+        Q5K => (0, 527.0, Some(15.5)),
+        Q6K => (208, 1367.0, None),
+        Iq4Nl => (0, 68.0, None),
+        Iq4Xs => (0, 1260.0, None),
+        Tq1_0 => (52, 0.82, None),
+        Tq2_0 => (64, 1.22, None),
+        Mxfp4 => return block[0] = (128.0 + (deviation / FP4_DEVIATION).log2()).round() as u8,
+        Nvfp4 => {
+            let bits = f16::from_f32(deviation / FP4_DEVIATION / NVFP4_UNIT).to_bits();
+            return block[..4].fill(((bits + 64) >> 7) as u8);
+        }
+    };
+    // Real files have scales of both signs, which also evens out lopsided code ranges.
+    let sign = if block[at] & 1 == 0 { 1.0 } else { -1.0 };
+    let scale = sign * deviation / unit_deviation;
+    block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+    if let Some(centring) = centring {
+        block[at + 2..at + 4].copy_from_slice(&f16::from_f32(scale * centring).to_le_bytes());
     }
 }
 

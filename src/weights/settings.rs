@@ -31,7 +31,7 @@ pub trait Settings {
     }
 
     /// Refuses a variant that would otherwise run wrongly.
-    fn unsupported(&self, key: &str, found: impl std::fmt::Display, expected: &str) -> Error {
+    fn unsupported(&self, key: &str, found: &dyn std::fmt::Display, expected: &str) -> Error {
         ErrorKind::InvalidModelFile.because(format!(
             "{} is {found}, which tenon does not support; expected {expected}",
             self.describe(key)

@@ -2,20 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{BlockFormat, Bytes, Format, WeightError};
+use super::{BlockFormat, Bytes, FloatType, Format};
 
 #[derive(Clone, Debug)]
 pub enum Weight {
     Dense(Dense),
     Block(Block),
     Decomposed(Decomposed),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FloatType {
-    F32,
-    F16,
-    Bf16,
 }
 
 /// Row-major floats.
@@ -68,15 +61,6 @@ pub enum Packing {
     },
 }
 
-impl FloatType {
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-        }
-    }
-}
-
 impl Weight {
     /// `[rows, columns]`.
     pub fn shape(&self) -> [usize; 2] {
@@ -108,16 +92,8 @@ impl Weight {
         }
     }
 
-    pub fn is_quantized(&self) -> bool {
-        !matches!(self, Self::Dense(_))
-    }
-
-    /// `None` for floats.
-    pub fn quant_format(&self) -> Option<Format> {
-        self.is_quantized().then(|| self.format())
-    }
-
     /// What a pass over the whole matrix reads.
+    #[cfg(test)]
     pub fn byte_size(&self) -> usize {
         match self {
             Self::Dense(dense) => dense.data.len(),
@@ -134,37 +110,12 @@ impl Weight {
 
     /// Under act-order, the input that each stored column multiplies.
     pub fn column_order(&self) -> Option<&Arc<[u32]>> {
-        match &self.as_decomposed().ok()?.packing {
+        let Self::Decomposed(packed) = self else {
+            return None;
+        };
+        match &packed.packing {
             Packing::Gptq { order, .. } => order.as_ref(),
             _ => None,
-        }
-    }
-
-    pub fn as_dense(&self) -> Result<&Dense, WeightError> {
-        match self {
-            Self::Dense(dense) => Ok(dense),
-            _ => Err(self.is_not("floats")),
-        }
-    }
-
-    pub fn as_block(&self) -> Result<&Block, WeightError> {
-        match self {
-            Self::Block(block) => Ok(block),
-            _ => Err(self.is_not("GGUF blocks")),
-        }
-    }
-
-    pub fn as_decomposed(&self) -> Result<&Decomposed, WeightError> {
-        match self {
-            Self::Decomposed(packed) => Ok(packed),
-            _ => Err(self.is_not("AWQ, GPTQ or MLX")),
-        }
-    }
-
-    pub(super) fn is_not(&self, expected: &'static str) -> WeightError {
-        WeightError::WrongKind {
-            found: self.format(),
-            expected,
         }
     }
 }

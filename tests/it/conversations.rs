@@ -227,8 +227,8 @@ fn a_last_assistant_turn_is_continued() {
 #[test]
 fn a_continued_text_keeps_its_first_space() {
     let model = Model::with_template(TOOLS).edit("tokenizer.json", |file| {
-        file["pre_tokenizer"] = crate::vocabularies::byte_level(true);
-        file["pre_tokenizer"]["add_prefix_space"] = true.into();
+        file["pre_tokenizer"] =
+            json!({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": false});
     });
     let line = |seed| {
         let messages = [turn("user", "Hi"), turn("assistant", "Say")];

@@ -8,13 +8,10 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use serde_json::json;
-use tenon::source::{self, WeightFiles};
-use tenon::weights::PRECHECK;
 
 use crate::command::{BINARY, fixture};
 use crate::mock_hub::{COMMIT, head};
 use crate::sources::*;
-use crate::{fixtures, packed};
 
 const LISTING: &str = "GET /api/";
 const PAGE: &[u8] = b"<!DOCTYPE html><p>Sign in to the network</p>";
@@ -250,29 +247,6 @@ fn a_gguf_that_cannot_be_run_is_refused_by_its_header() {
 }
 
 #[test]
-fn no_model_that_runs_is_refused_by_its_settings_or_by_any_start_of_its_file() {
-    let start = tempfile::NamedTempFile::new().unwrap();
-    for name in fixtures::native()
-        .chain(packed::FIXTURES.map(String::from))
-        .chain(["laya".into()])
-    {
-        let mut files = source::resolve(&fixture(&name), true, &mut |_| ()).unwrap();
-        let bytes = fs::read(&files.weights.paths()[0]).unwrap();
-        for length in (0..bytes.len().min(16_000)).step_by(331) {
-            fs::write(&start, &bytes[..length]).unwrap();
-            assert!((PRECHECK.header)(start.path()).is_ok(), "{name}: {length}");
-        }
-        assert_eq!(
-            (PRECHECK.header)(&files.weights.paths()[0]),
-            Ok(true),
-            "{name}"
-        );
-        files.weights = WeightFiles::Safetensors(Vec::new());
-        assert_eq!((PRECHECK.settings)(&files), Ok(()), "{name}");
-    }
-}
-
-#[test]
 fn a_stale_index_gives_way_to_a_whole_set_of_shards() {
     let shard = |number, count| format!("model-{number:05}-of-{count:05}.safetensors");
     let index = json!({"weight_map": {"a": shard(1, 5), "b": shard(5, 5)}}).to_string();
@@ -282,11 +256,11 @@ fn a_stale_index_gives_way_to_a_whole_set_of_shards() {
         (&shard(2, 2), SAFETENSORS),
     ]);
     let folder = user.pull("org/repo");
-    let expected = [shard(1, 2), shard(2, 2)].map(|name| folder.join(name));
-    for path in [&folder, &expected[1]] {
-        let files = source::resolve(path.to_str().unwrap(), true, &mut |_| ()).unwrap();
-        assert_eq!(files.weights.paths(), expected);
+    for path in [folder.clone(), folder.join(shard(2, 2))] {
+        let path = path.to_str().unwrap();
+        assert!(user.command(path).output().unwrap().status.success());
     }
+    assert!((1..=2).all(|number| folder.join(shard(number, 2)).is_file()));
 
     // With one of its own shards there, the index is right and the other set is another model.
     let mut command = user.command(folder.to_str().unwrap());

@@ -4,12 +4,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::fixtures;
+use crate::command::fixture;
 
 fn inspect(name: &str, flags: &[&str]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_tenon"))
         .arg("inspect")
-        .arg(fixtures::path(name))
+        .arg(fixture(name))
         .args(flags)
         .output()
         .unwrap();

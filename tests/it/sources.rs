@@ -391,7 +391,9 @@ fn ollamas_store_is_read_in_place() {
         ),
         blob
     );
-    assert_eq!(crate::vocabularies::files(&blob).digest, Some(digest));
+    fs::copy(crate::command::MODEL, &blob).unwrap();
+    let report = crate::command::tenon(&["run", blob.to_str().unwrap(), "a", "-n=1", "--json"]);
+    assert_eq!(report.json()["model_digest"], digest);
     assert_fails(
         user.command("ollama://tiny:bad")
             .env("OLLAMA_MODELS", store),

@@ -1,45 +1,20 @@
 //! The wgpu path, on the adapter that `TENON_TEST_WGPU` names.
 
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tenon::backend::wgpu::{Device, Wgpu};
 
 use crate::command::*;
-use crate::{fixtures, packed};
 
 /// Without the variable, tests use a GPU.
-fn adapter() -> (Arc<Device>, String) {
-    let name = std::env::var("TENON_TEST_WGPU").ok();
-    let device = Device::open(name.as_deref()).unwrap();
-    (device, name.unwrap_or("0".to_owned()))
-}
-
-#[test]
-#[ignore = "needs a GPU adapter"]
-fn every_tiny_model_gives_its_reference_logits() {
-    let (device, _) = adapter();
-    for name in fixtures::for_gpus().chain(packed::FIXTURES.map(String::from)) {
-        let mut wgpu = Wgpu::on(device.clone(), &fixtures::program(&name)).unwrap();
-        fixtures::assert_matches_reference(&name, &mut wgpu, 1e-2);
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU adapter"]
-fn a_program_that_the_kernels_would_run_wrongly_does_not_load() {
-    let (device, _) = adapter();
-    for name in fixtures::cpu_only() {
-        let error = Wgpu::on(device.clone(), &fixtures::program(&name)).err();
-        assert!(error.unwrap().message.contains("kernels lack"), "{name}");
-    }
+fn adapter() -> String {
+    std::env::var("TENON_TEST_WGPU").unwrap_or("0".to_owned())
 }
 
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn a_constrained_batch_equals_the_cpus() {
-    let (_, name) = adapter();
+    let name = adapter();
     let folder = Folder::new();
     let lines = (0..6).map(|line| format!("{}\n", json!({"prompt": format!("Line {line}")})));
     folder.write("in.jsonl", lines.collect::<String>());
@@ -62,7 +37,7 @@ fn a_constrained_batch_equals_the_cpus() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn the_report_calls_only_a_gpu_a_gpu() {
-    let (_, name) = adapter();
+    let name = adapter();
     let flags = ["--backend", "wgpu", "--device", &name, "--json"];
     let report = tenon(&[&["run", MODEL, "Hi", "--json-schema", SCHEMA], &flags[..]].concat())
         .exits(0)
@@ -81,7 +56,7 @@ fn the_report_calls_only_a_gpu_a_gpu() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn plans_and_refusals_are_the_same_with_and_without_a_device() {
-    let (_, name) = adapter();
+    let name = adapter();
     let folder = Folder::new();
     let run = |arguments: &[&str], has_drivers: bool| {
         let mut command = Command::new(BINARY);

@@ -12,9 +12,9 @@ use std::ops::Range;
 use super::Machine;
 use super::cache::{LayerCache, Line};
 use super::disjoint::{Disjoint, grown};
-use super::heads::Heads;
 use super::kernels::float::Operands;
 use super::kernels::{ATTENTION_STRIDE as STRIDE, Kernels, Prefetcher, UNIT_ROWS, even_groups};
+use super::qkv::Heads;
 use crate::backend::{PAGE_TOKENS, PageId};
 
 const BLOCK_POSITIONS: usize = 256;

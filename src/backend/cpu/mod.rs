@@ -10,17 +10,18 @@ mod disjoint;
 pub mod encoder;
 mod expansion;
 mod experts;
-mod head;
-mod heads;
 mod isa;
 mod kernels;
 mod linear;
+mod lm_head;
 mod machine;
 mod matmul;
 mod matrix;
 mod memory;
 mod packed;
 mod pool;
+mod qkv;
+pub mod sampler;
 mod slots;
 mod stage;
 #[cfg(test)]
@@ -30,7 +31,7 @@ mod vocabulary;
 use std::sync::Arc;
 
 pub use self::ceilings::Ceilings;
-use self::head::Head;
+use self::lm_head::Head;
 use self::machine::Machine;
 pub(super) use self::memory::cache_room;
 use self::packed::Input;
@@ -38,8 +39,11 @@ use self::pool::Pool;
 pub use self::pool::usable_threads;
 use self::slots::Slots;
 use self::stage::{Footprint, Pass, Stage, Workspace};
-pub use self::vocabulary::{highest_noise, log_sum_exp};
-use super::{Backend, OpTiming, PAGE_TOKENS, PageId, Pick, Program, StateId, Step, Traits, Want};
+pub use self::vocabulary::log_sum_exp;
+use super::{
+    Backend, Capabilities, OpTiming, PAGE_TOKENS, PageId, Program, ReadRequest, ReadResult,
+    StateId, Step,
+};
 use crate::error::Result;
 
 pub struct Cpu {
@@ -48,7 +52,7 @@ pub struct Cpu {
     head: Head,
     machine: Machine,
     space: Workspace,
-    traits: Traits,
+    capabilities: Capabilities,
 }
 
 /// Where one token of a step stands in its sequence.
@@ -66,6 +70,7 @@ impl Place<'_> {
 
 impl Cpu {
     pub fn new(program: Arc<Program>, threads: usize) -> Result<Self> {
+        super::support::CPU.check(&program.features)?;
         let machine = Machine::new(kernels::best()?, threads)?;
         let mut footprint = Footprint::default();
         let layers = program
@@ -86,7 +91,7 @@ impl Cpu {
             .iter()
             .flatten()
             .any(|op| matches!(op, super::program::Op::Experts(_)));
-        let traits = Traits {
+        let capabilities = Capabilities {
             device: format!(
                 "CPU, {}, {} threads",
                 machine.kernels.instruction_set(),
@@ -110,7 +115,7 @@ impl Cpu {
             layers,
             machine,
             space,
-            traits,
+            capabilities,
         })
     }
 
@@ -140,8 +145,8 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     fn forward(&mut self, step: &Step) -> Result<()> {
@@ -183,15 +188,15 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+    fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
         self.machine.meter.start();
         let input = Input {
             values: &self.space.buffers[self.program.residual],
             norm: Some(&self.program.head_norm),
         };
-        let picks = self.head.pick(&mut self.machine, input, wants);
+        let results = self.head.pick(&mut self.machine, input, requests);
         self.machine.meter.lap(None, "head");
-        picks
+        results
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId, _tokens: usize) -> Result<()> {

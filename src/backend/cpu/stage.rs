@@ -7,10 +7,10 @@ use super::delta_net::{self, Recurrence};
 use super::disjoint::grown;
 use super::expansion::Expansion;
 use super::experts::{self, Mixture};
-use super::heads::{self, Angles, Heads};
 use super::linear::{self, Target};
 use super::matrix::Matrix;
 use super::packed::{Demand, Input};
+use super::qkv::{self, Angles, Heads};
 use super::slots::Slots;
 use super::{Machine, Place, attention};
 use crate::backend::Span;
@@ -202,7 +202,7 @@ impl Stage {
                 });
                 let heads = Heads {
                     op,
-                    input: heads::normed_across(machine, op, buffer(op.input), &mut space.spare),
+                    input: qkv::normed_across(machine, op, buffer(op.input), &mut space.spare),
                     places: &pass.places,
                     angles: &pass.angles[index],
                 };

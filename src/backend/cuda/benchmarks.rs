@@ -20,17 +20,17 @@ fn run(all: &mut Sequences, spans: &[(usize, usize)]) -> f64 {
         .iter()
         .map(|&(sequence, count)| all.span(sequence, count, Some(count)))
         .collect();
-    let allowed = Allowed::Below(all.backend.traits().vocabulary as u32);
+    let allowed = Allowed::Below(all.backend.capabilities().vocabulary as u32);
     let draw = Draw {
         allowed,
         sampling: Sampling::GREEDY,
         position: 0,
         penalized: Vec::new(),
     };
-    let wants = vec![Want::Token(draw); spans.len()];
+    let requests = vec![ReadRequest::Token(draw); spans.len()];
     let start = Instant::now();
     all.backend.forward(&Step { spans }).unwrap();
-    all.backend.pick(&wants).unwrap();
+    all.backend.sample(&requests).unwrap();
     start.elapsed().as_secs_f64()
 }
 
@@ -199,7 +199,7 @@ fn report(header: &Header, mix: Mix) {
         [256, 1],
         [1024, 1],
     ] {
-        if shape[0] * cuda.traits.state_bytes < cuda.traits.cache_bytes / 2 {
+        if shape[0] * cuda.capabilities.state_bytes < cuda.capabilities.cache_bytes / 2 {
             let seconds = decode(cuda, PROMPT, shape, 9, false);
             println!(
                 "  {} sequences of {}: {:.3} ms",
@@ -209,7 +209,7 @@ fn report(header: &Header, mix: Mix) {
             );
         }
     }
-    for tokens in [PROMPT, cuda.traits.max_step_tokens] {
+    for tokens in [PROMPT, cuda.capabilities.max_step_tokens] {
         let seconds = prefill(cuda, tokens, 7);
         println!(
             "  prefill of {tokens}: {:.2} ms, {:.0} tokens/s",
@@ -218,7 +218,7 @@ fn report(header: &Header, mix: Mix) {
         );
     }
     cuda.set_timing(true);
-    prefill(cuda, cuda.traits.max_step_tokens, 1);
+    prefill(cuda, cuda.capabilities.max_step_tokens, 1);
     println!(
         "  that prefill is {:.2} TFLOP",
         2e-12 * profile(cuda) as f64
@@ -229,7 +229,10 @@ fn report(header: &Header, mix: Mix) {
         divergences[0], divergences[1], divergences[2]
     );
     // A near tie among experts may fall either way.
-    assert!(header.experts.is_some() || divergences.iter().all(|&divergence| divergence < 1e-3));
+    assert!(
+        header.architecture.has_experts()
+            || divergences.iter().all(|&divergence| divergence < 1e-3)
+    );
 }
 
 macro_rules! benchmarks {
@@ -237,7 +240,7 @@ macro_rules! benchmarks {
         #[test]
         #[ignore = "a benchmark"]
         fn $name() {
-            report(&random::$header(), $mix);
+            report(&random::shapes::$header(), $mix);
         }
     )*};
 }

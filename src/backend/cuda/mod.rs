@@ -24,12 +24,15 @@ use self::cache::Cache;
 use self::device::{Device, Graph, Image, Launch, Mailbox, Pinned};
 use self::model::Model;
 use self::parameters::{Kernel, Sample};
-use self::schedule::{Tables, Task, schedule};
+use self::schedule::{TableAddresses, Task, schedule};
 use self::scratch::{Area, Scratch, logit_width};
 use super::gpu::NONE;
 use super::gpu::draws::Draws;
-use super::gpu::plan::{Division, Plan};
-use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want, sampler};
+use super::gpu::tables::{Division, StepTables};
+use super::{
+    Backend, Capabilities, OpTiming, PageId, Program, ReadRequest, ReadResult, StateId, Step,
+    cpu::sampler,
+};
 use crate::error::{ErrorKind, Result};
 
 /// The rows of an attention block: tokens times the query heads that share a key-value head.
@@ -44,7 +47,7 @@ const MOST_SIGHTINGS: usize = 4096;
 const RESERVED_BYTES: usize = 384 << 20;
 
 pub struct Cuda {
-    traits: Traits,
+    capabilities: Capabilities,
     model: Model,
     scratch: Scratch,
     cache: Cache,
@@ -53,11 +56,11 @@ pub struct Cuda {
     step_mailbox: Mailbox,
     draw_mailbox: Mailbox,
     drawn: Pinned,
-    sightings: HashMap<Tables, usize>,
-    graphs: HashMap<Tables, Graph>,
+    sightings: HashMap<TableAddresses, usize>,
+    graphs: HashMap<TableAddresses, Graph>,
     timing: bool,
     /// The running step's tasks, between the events that time them.
-    timed: Vec<(Task, [CudaEvent; 2])>,
+    timed: Vec<(OpTiming, [CudaEvent; 2])>,
     timings: Vec<OpTiming>,
     device: Device,
 }
@@ -80,11 +83,6 @@ impl Cuda {
         load().map_err(|error| ErrorKind::BackendUnavailable.because(error))
     }
 
-    /// The name of the card that `new` would use.
-    pub fn find(device: Option<&str>) -> Result<String> {
-        Ok(device::find_card(device)?.name()?)
-    }
-
     fn load(card: &Arc<CudaContext>, image: Image, program: &Program) -> Result<Self> {
         let device = Device::new(card, image)?;
         let division = divide_attention(program, device.multiprocessors)?;
@@ -101,7 +99,7 @@ impl Cuda {
             )));
         }
         Ok(Self {
-            traits: Traits {
+            capabilities: Capabilities {
                 device: card.name()?,
                 is_gpu: true,
                 vocabulary: model.head.outputs,
@@ -145,16 +143,16 @@ impl Cuda {
 
     fn run_timed(&mut self, tasks: Vec<Task>) -> Result<()> {
         let mark = || self.device.stream.record_event(Some(CU_EVENT_DEFAULT));
-        for task in tasks {
+        for (timing, launches) in tasks {
             let start = mark()?;
-            self.device.run(&task.launches)?;
-            self.timed.push((task, [start, mark()?]));
+            self.device.run(&launches)?;
+            self.timed.push((timing, [start, mark()?]));
         }
         Ok(())
     }
 
     /// Counts a step of this shape, and says whether it has come often enough to be recorded.
-    fn recurs(&mut self, tables: Tables) -> bool {
+    fn recurs(&mut self, tables: TableAddresses) -> bool {
         if self.sightings.len() >= MOST_SIGHTINGS || self.graphs.len() >= MOST_GRAPHS {
             self.sightings.clear();
             self.graphs.clear();
@@ -164,8 +162,8 @@ impl Cuda {
         *sightings >= SIGHTINGS_BEFORE_RECORDING && tables.shape.tokens <= MOST_RECORDED_TOKENS
     }
 
-    fn start_draws(&mut self, wants: &[Want]) -> Result<()> {
-        let draws = Draws::new(wants, self.traits.vocabulary);
+    fn start_draws(&mut self, requests: &[ReadRequest]) -> Result<()> {
+        let draws = Draws::new(requests, self.capabilities.vocabulary);
         if draws.entries.is_empty() {
             return Ok(());
         }
@@ -204,31 +202,37 @@ fn divide_attention(program: &Program, multiprocessors: usize) -> Result<Divisio
 }
 
 impl Backend for Cuda {
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     fn forward(&mut self, step: &Step) -> Result<()> {
         self.device.card().bind_to_thread()?;
         self.admit(step)?;
-        let plan = Plan::new(
+        let step_tables = StepTables::new(
             step,
             self.division,
             |id| self.cache.page(id),
             |id| self.cache.state(id),
         );
-        let tables = Tables {
+        let tables = TableAddresses {
             start: self
                 .step_mailbox
-                .send(&self.device, &Tables::bytes(&plan))?,
-            shape: plan.shape(),
+                .send(&self.device, &TableAddresses::bytes(&step_tables))?,
+            shape: step_tables.shape(),
         };
         if self.timing || !self.graphs.contains_key(&tables) {
-            let tasks = schedule(&self.device, &self.model, &self.scratch, &plan, tables);
+            let tasks = schedule(
+                &self.device,
+                &self.model,
+                &self.scratch,
+                &step_tables,
+                tables,
+            )?;
             if self.timing {
                 return self.run_timed(tasks);
             }
-            let launches = tasks.iter().flat_map(|task| &task.launches);
+            let launches = tasks.iter().flat_map(|(_, launches)| launches);
             if !self.recurs(tables) {
                 return self.device.run(launches);
             }
@@ -237,37 +241,34 @@ impl Backend for Cuda {
         Ok(self.graphs[&tables].0.launch()?)
     }
 
-    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
+    fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
         self.device.card().bind_to_thread()?;
-        self.start_draws(wants)?;
+        self.start_draws(requests)?;
         self.device.stream.synchronize()?;
-        for (task, [start, end]) in self.timed.drain(..) {
+        for (timing, [start, end]) in self.timed.drain(..) {
             self.timings.push(OpTiming {
-                layer: task.layer,
-                name: task.name,
                 elapsed: Duration::from_secs_f32(start.elapsed_ms(&end)? / 1e3),
-                bytes: task.work.bytes as u64,
-                multiply_adds: task.work.multiply_adds as u64,
+                ..timing
             });
         }
         let mut drawn = bytemuck::cast_slice::<_, u32>(self.drawn.bytes())
             .iter()
             .copied();
-        let answer = |(row, want): (usize, &Want)| match want {
-            Want::Token(_) => drawn
+        let answer = |(row, request): (usize, &ReadRequest)| match request {
+            ReadRequest::Token(_) => drawn
                 .next()
                 .filter(|&token| token != NONE)
-                .map(Pick::Token)
+                .map(ReadResult::Token)
                 .ok_or_else(sampler::not_finite),
-            Want::Logits => {
+            ReadRequest::Logits => {
                 let start =
                     self.scratch[Area::Logits] + (4 * row * logit_width(&self.model)) as u64;
                 self.device
-                    .download(start, self.traits.vocabulary)
-                    .map(Pick::Logits)
+                    .download(start, self.capabilities.vocabulary)
+                    .map(ReadResult::Logits)
             }
         };
-        wants.iter().enumerate().map(answer).collect()
+        requests.iter().enumerate().map(answer).collect()
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {

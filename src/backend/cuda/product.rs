@@ -3,15 +3,12 @@
 use super::device::{Device, Image, Launch};
 use super::model::Product;
 use super::parameters::{Address, Kernel, Matmul, Matvec, MatvecPart, Output, Stage, Staged};
-use super::scratch::{Area, Scratch};
+use super::scratch::{Area, SPLIT_BYTES, Scratch, WIDEST_TILE};
 use super::upload::Part;
 use crate::backend::gpu::layout::{BLOCK_TILES, CHUNK_COLUMNS, TILE_ROWS};
 
 pub const MATVEC_TOKENS: usize = 8;
 const MATVEC_WARPS: usize = 32;
-pub const WIDEST_TILE: usize = 256;
-/// Room for the parts of a product that is split by columns.
-pub const SPLIT_BYTES: usize = 48 << 20;
 
 /// Where a product reads and writes.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! The launches for a step of one shape.
 
+use super::Cuda;
 use super::device::{Device, Launch};
 use super::model::{Experts, Model, Operation, Product};
 use super::parameters::{self, Address, Embed, Kernel, Routing, Rows};
@@ -7,41 +8,31 @@ use super::product::{Multiplier, Operands, Route};
 use super::scratch::{Area, EXPERT_TILE, Scratch, logit_width};
 use super::upload::Part;
 use crate::backend::gpu::layout::CHUNK_COLUMNS;
-use crate::backend::gpu::plan::{Plan, Shape, SpanEntry, Stretch, TokenEntry};
+use crate::backend::gpu::tables::{Shape, SpanEntry, StepTables, Stretch, TokenEntry};
+use crate::backend::gpu::walk::{self, Launcher, Recording, walk};
 use crate::backend::program::Buffer;
+use crate::error::Result;
 
-/// One operation's launches.
-pub struct Task {
-    pub layer: Option<usize>,
-    pub name: &'static str,
-    pub launches: Vec<Launch>,
-    pub work: Work,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Work {
-    pub bytes: usize,
-    pub multiply_adds: usize,
-}
+pub type Task = walk::Task<Launch>;
 
 /// Where a plan's tables lie on the card. The pages come last, as only their number varies in a shape.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Tables {
+pub struct TableAddresses {
     pub start: Address,
     pub shape: Shape,
 }
 
-impl Tables {
-    pub fn bytes(plan: &Plan) -> [&[u8]; 6] {
+impl TableAddresses {
+    pub fn bytes(step_tables: &StepTables) -> [&[u8]; 6] {
         use bytemuck::cast_slice;
-        let alignment = &[0; 4][..plan.reads.len() % 2 * 4];
+        let alignment = &[0; 4][..step_tables.reads.len() % 2 * 4];
         [
-            cast_slice(&plan.tokens),
-            cast_slice(&plan.stretches),
-            cast_slice(&plan.spans),
-            cast_slice(&plan.reads),
+            cast_slice(&step_tables.tokens),
+            cast_slice(&step_tables.stretches),
+            cast_slice(&step_tables.spans),
+            cast_slice(&step_tables.reads),
             alignment,
-            cast_slice(&plan.pages),
+            cast_slice(&step_tables.pages),
         ]
     }
 
@@ -66,75 +57,39 @@ pub fn schedule(
     device: &Device,
     model: &Model,
     scratch: &Scratch,
-    plan: &Plan,
-    tables: Tables,
-) -> Vec<Task> {
-    let mut scheduler = Scheduler {
+    step_tables: &StepTables,
+    tables: TableAddresses,
+) -> Result<Vec<Task>> {
+    let scheduler = Scheduler {
         multiplier: Multiplier { device, scratch },
         model,
         scratch,
-        plan,
+        step_tables,
         tables,
         buffers: scratch.buffers.clone(),
-        rows: tables.shape.tokens,
-        launches: Vec::new(),
-        work: Work::default(),
+        step: Recording::new(tables.shape.tokens),
     };
-    scheduler.embed();
-    let mut tasks = vec![scheduler.finish(None, "embedding")];
-    for (layer, operation, buffers) in &model.operations {
-        if scheduler.rows > 0 {
-            scheduler.operation(operation, *buffers);
-            tasks.push(scheduler.finish(Some(*layer), operation.name()));
-        }
-    }
-    if tables.shape.reads > 0 {
-        scheduler.narrow(&[model.residual]);
-        scheduler.dense(
-            &model.head,
-            scheduler.buffers[model.residual],
-            scratch[Area::Logits],
-            logit_width(model),
-        );
-        tasks.push(scheduler.finish(None, "head"));
-    }
-    tasks
+    walk(model, step_tables, scheduler)
 }
 
 struct Scheduler<'a> {
     multiplier: Multiplier<'a>,
     model: &'a Model,
     scratch: &'a Scratch,
-    plan: &'a Plan,
-    tables: Tables,
+    step_tables: &'a StepTables,
+    tables: TableAddresses,
     buffers: Vec<Address>,
-    rows: usize,
-    launches: Vec<Launch>,
-    work: Work,
+    step: Recording<Launch>,
 }
 
-impl Scheduler<'_> {
-    fn finish(&mut self, layer: Option<usize>, name: &'static str) -> Task {
-        Task {
-            layer,
-            name,
-            launches: std::mem::take(&mut self.launches),
-            work: std::mem::take(&mut self.work),
-        }
+impl Launcher<Cuda> for Scheduler<'_> {
+    type Launch = Launch;
+
+    fn recording(&mut self) -> &mut Recording<Launch> {
+        &mut self.step
     }
 
-    fn launch(
-        &mut self,
-        kernel: Kernel,
-        grid: [usize; 3],
-        threads: usize,
-        parameters: impl bytemuck::Pod,
-    ) {
-        self.launches
-            .push(Launch::new(kernel, grid, threads, parameters));
-    }
-
-    fn operation(&mut self, operation: &Operation, [input, output]: [Buffer; 2]) {
+    fn operation(&mut self, operation: &Operation, [input, output]: [Buffer; 2]) -> Result<()> {
         let (input, width, output) = (
             self.buffers[input],
             self.model.widths[output],
@@ -150,19 +105,20 @@ impl Scheduler<'_> {
                     columns: width as u32,
                     ..Rows::default()
                 };
-                self.launch(Kernel::AddNormed, [self.rows, 1, 1], 256, rows);
+                self.launch(Kernel::AddNormed, [self.step.rows, 1, 1], 256, rows);
             }
             Operation::Attention((op, parameters)) => {
                 self.attention(*parameters, input, output);
-                (self.work.bytes, self.work.multiply_adds) = self.plan.attention_work(op);
+                (self.step.bytes, self.step.multiply_adds) = self.step_tables.attention_work(op);
             }
             Operation::DeltaNet((op, parameters)) => {
                 self.delta_net(*parameters, input, output);
-                (self.work.bytes, self.work.multiply_adds) = self.plan.delta_net_work(op);
+                (self.step.bytes, self.step.multiply_adds) = self.step_tables.delta_net_work(op);
             }
             Operation::Experts(op) => self.experts(op, input, output),
-            Operation::Narrow(buffers) => self.narrow(buffers),
+            Operation::Narrow(_) => {}
         }
+        Ok(())
     }
 
     fn embed(&mut self) {
@@ -176,30 +132,44 @@ impl Scheduler<'_> {
         };
         self.launch(
             Kernel::Embed,
-            [self.rows, 1, 1],
+            [self.step.rows, 1, 1],
             32 * columns.div_ceil(CHUNK_COLUMNS).min(32),
             embed,
         );
     }
 
-    fn narrow(&mut self, buffers: &[Buffer]) {
-        let reads = self.tables.shape.reads;
-        if std::mem::replace(&mut self.rows, reads) == reads || reads == 0 {
-            return;
-        }
-        for &buffer in buffers {
-            let output = self.scratch.narrowed[buffer];
-            let input = std::mem::replace(&mut self.buffers[buffer], output);
-            let columns = self.model.widths[buffer] as u32;
-            let rows = Rows {
-                input,
-                output,
-                sources: self.tables.reads(),
-                columns,
-                ..Rows::default()
-            };
-            self.launch(Kernel::GatherRows, [reads, 1, 1], 256, rows);
-        }
+    fn gather(&mut self, buffer: Buffer) -> Result<()> {
+        let output = self.scratch.narrowed[buffer];
+        let rows = Rows {
+            input: std::mem::replace(&mut self.buffers[buffer], output),
+            output,
+            sources: self.tables.reads(),
+            columns: self.model.widths[buffer] as u32,
+            ..Rows::default()
+        };
+        self.launch(Kernel::GatherRows, [self.step.rows, 1, 1], 256, rows);
+        Ok(())
+    }
+
+    fn head(&mut self) -> Result<()> {
+        let (model, logits) = (self.model, self.scratch[Area::Logits]);
+        let input = self.buffers[model.residual];
+        self.dense(&model.head, input, logits, logit_width(model));
+        Ok(())
+    }
+}
+
+impl Scheduler<'_> {
+    fn launch(
+        &mut self,
+        kernel: Kernel,
+        grid: [usize; 3],
+        threads: usize,
+        parameters: impl bytemuck::Pod,
+    ) {
+        self.step
+            .launches
+            .push(Launch::new(kernel, grid, threads, parameters));
     }
 
     fn dense(&mut self, product: &Product, input: Address, output: Address, output_width: usize) {
@@ -207,18 +177,18 @@ impl Scheduler<'_> {
             input,
             output,
             output_width,
-            rows: self.rows,
+            rows: self.step.rows,
         };
         self.multiplier
-            .multiply(product, operands, Route::Dense, &mut self.launches);
-        self.count(product, 1, self.rows);
+            .multiply(product, operands, Route::Dense, &mut self.step.launches);
+        self.count(product, 1, self.step.rows);
     }
 
     fn count(&mut self, product: &Product, matrices: usize, rows: usize) {
         let bytes =
             |part: &Part| part.matrix.tiles as usize * part.layout.tile_bytes(product.columns);
-        self.work.bytes += matrices * product.parts.iter().map(bytes).sum::<usize>();
-        self.work.multiply_adds += product.multiply_adds(rows);
+        self.step.bytes += matrices * product.parts.iter().map(bytes).sum::<usize>();
+        self.step.multiply_adds += product.multiply_adds(rows);
     }
 
     fn attention(&mut self, op: parameters::Attention, input: Address, output: Address) {
@@ -238,20 +208,21 @@ impl Scheduler<'_> {
         let device = self.multiplier.device;
         let head_blocks = (heads + 2 * kv_heads)
             .div_ceil(8)
-            .min((4 * device.multiprocessors).div_ceil(self.rows));
-        self.launch(Kernel::Rotate, [self.rows, head_blocks, 1], 256, op);
+            .min((4 * device.multiprocessors).div_ceil(self.step.rows));
+        self.launch(Kernel::Rotate, [self.step.rows, head_blocks, 1], 256, op);
         let (kernel, shared_bytes) = match size {
             64 => (Kernel::Attend64, 32 << 10),
             128 => (Kernel::Attend128, 64 << 10),
             _ => (Kernel::Attend256, 64 << 10),
         };
         let grid = [kv_heads, self.tables.shape.stretches, 1];
-        self.launches
+        self.step
+            .launches
             .push(Launch::new(kernel, grid, 128, op).with_shared(shared_bytes));
         if self.tables.shape.merges {
             self.launch(
                 Kernel::MergePartials,
-                [self.rows, (heads * size).div_ceil(256), 1],
+                [self.step.rows, (heads * size).div_ceil(256), 1],
                 128,
                 op,
             );
@@ -278,29 +249,35 @@ impl Scheduler<'_> {
         let spans = self.tables.shape.spans;
         self.launch(
             Kernel::DeltaConvolve,
-            [self.rows, 2 * key_heads + value_heads, 1],
+            [self.step.rows, 2 * key_heads + value_heads, 1],
             threads,
             op,
         );
         // Asking for shared memory keeps the driver from packing a long scan onto few multiprocessors.
         let device = self.multiplier.device;
         let resident = (spans * value_heads * value_size / 16).div_ceil(device.multiprocessors);
-        let spreads = self.rows > 16 * spans && resident <= 2;
+        let spreads = self.step.rows > 16 * spans && resident <= 2;
         let shared_bytes = if spreads {
             device.shared_bytes / (resident + 1)
         } else {
             0
         };
         let grid = [spans, value_heads, value_size / 16];
-        self.launches
+        self.step
+            .launches
             .push(Launch::new(scan, grid, 256, op).with_shared(shared_bytes));
-        self.launch(Kernel::DeltaGate, [self.rows, value_heads, 1], threads, op);
+        self.launch(
+            Kernel::DeltaGate,
+            [self.step.rows, value_heads, 1],
+            threads,
+            op,
+        );
     }
 
     fn experts(&mut self, op: &Experts, input: Address, output: Address) {
         let scratch = self.scratch;
         let [gated, down] = &op.routed;
-        let (uses, columns) = (self.rows * op.chosen, down.outputs);
+        let (uses, columns) = (self.step.rows * op.chosen, down.outputs);
         let mut routing = Routing {
             logits: scratch[Area::RouterLogits],
             choices: scratch[Area::Choices],
@@ -309,7 +286,7 @@ impl Scheduler<'_> {
             tile_experts: scratch[Area::TileExperts],
             results: scratch[Area::Results],
             output,
-            tokens: self.rows as u32,
+            tokens: self.step.rows as u32,
             experts: op.count as u32,
             chosen: op.chosen as u32,
             renormalize: op.renormalize.into(),
@@ -318,10 +295,10 @@ impl Scheduler<'_> {
             ..Routing::default()
         };
         self.dense(&op.router, input, routing.logits, op.router.outputs);
-        self.launch(Kernel::ChooseExperts, [self.rows, 1, 1], 32, routing);
+        self.launch(Kernel::ChooseExperts, [self.step.rows, 1, 1], 32, routing);
 
         // With so few uses, hardly any two share an expert.
-        let by_row = (self.rows == 1 || 2 * uses <= op.count)
+        let by_row = (self.step.rows == 1 || 2 * uses <= op.count)
             && op
                 .routed
                 .iter()
@@ -346,7 +323,7 @@ impl Scheduler<'_> {
                 tile_tokens: tile as u32,
                 ..routing
             };
-            self.launches.push(
+            self.step.launches.push(
                 Launch::new(Kernel::SortUses, [1; 3], 1024, routing).with_shared(8 * op.count),
             );
             let route = |gathers| Route::ByTile {
@@ -369,7 +346,7 @@ impl Scheduler<'_> {
                 rows,
             };
             self.multiplier
-                .multiply(product, operands, route, &mut self.launches);
+                .multiply(product, operands, route, &mut self.step.launches);
             self.count(product, op.count.min(uses), uses);
         }
         if let Some([gated, down]) = &op.shared {
@@ -379,7 +356,7 @@ impl Scheduler<'_> {
         }
         self.launch(
             Kernel::MixExperts,
-            [self.rows, columns.div_ceil(512), 1],
+            [self.step.rows, columns.div_ceil(512), 1],
             128,
             routing,
         );

@@ -3,11 +3,14 @@
 use super::device::Device;
 use super::model::{Model, Operation, Product};
 use super::parameters::Address;
-use super::product::{SPLIT_BYTES, WIDEST_TILE};
+
 use crate::backend::gpu::layout::CHUNK_COLUMNS;
-use crate::backend::gpu::plan::Division;
+use crate::backend::gpu::tables::Division;
 use crate::error::Result;
 
+pub const WIDEST_TILE: usize = 256;
+/// Room for the parts of a product that is split by columns.
+pub const SPLIT_BYTES: usize = 48 << 20;
 /// The most tokens in a tile of one expert.
 pub const EXPERT_TILE: usize = 128;
 

@@ -91,6 +91,7 @@ impl Maker {
 
     fn program(&self, format: Format, widths: &[usize], ops: Vec<Op>) -> Program {
         Program {
+            features: Vec::new(),
             widths: widths.to_vec(),
             residual: 0,
             embedding: self.weight(format, [VOCABULARY.next_multiple_of(8), widths[0]]),
@@ -224,6 +225,7 @@ pub fn act_order() -> Vec<Case> {
                 vec![Op::Linear(stack), Op::Linear(back)],
             );
             Program {
+                features: Vec::new(),
                 head: program.embedding.clone(),
                 ..program
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::backend::{Allowed, Draw, Want};
+use crate::backend::{Allowed, Draw, ReadRequest};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -45,10 +45,10 @@ pub struct Draws<'a> {
 }
 
 impl<'a> Draws<'a> {
-    pub fn new(wants: &'a [Want], vocabulary: usize) -> Self {
+    pub fn new(requests: &'a [ReadRequest], vocabulary: usize) -> Self {
         let mut draws = Self::default();
-        for (row, want) in (0..).zip(wants) {
-            if let Want::Token(draw) = want {
+        for (row, request) in (0..).zip(requests) {
+            if let ReadRequest::Token(draw) = request {
                 draws.add(row, draw, vocabulary);
             }
         }

@@ -1,6 +1,6 @@
 //! Facts about a program or a step that every device needs.
 
-use super::plan::Plan;
+use super::tables::StepTables;
 use crate::backend::Step;
 use crate::backend::program::{Attention, DeltaNet, Experts, Op, Program};
 use crate::error::{ErrorKind, Result};
@@ -74,7 +74,7 @@ impl Step {
     }
 }
 
-impl Plan {
+impl StepTables {
     /// The state bytes that a delta net reads, and its multiply-adds.
     pub fn delta_net_work(&self, op: &DeltaNet) -> (usize, usize) {
         let values = op.state_values();

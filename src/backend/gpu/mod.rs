@@ -9,9 +9,10 @@ mod facts;
 pub mod layout;
 pub mod model;
 pub mod pack;
-pub mod plan;
+pub mod tables;
 #[cfg(test)]
 pub mod trials;
+pub mod walk;
 
 /// "No such index" in a table that a kernel reads.
 pub const NONE: u32 = u32::MAX;

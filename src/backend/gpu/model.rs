@@ -2,7 +2,8 @@
 
 use super::layout::{Layout, Rows};
 use crate::backend::program::{self, Activation, Buffer, Op, Program};
-use crate::error::{Error, ErrorKind, Result};
+use crate::backend::support;
+use crate::error::Result;
 use crate::weights::Weight;
 
 /// What a back end keeps on its device.
@@ -84,9 +85,7 @@ pub struct Experts<T: Target> {
 
 impl<T: Target> Model<T> {
     pub fn load(device: &mut impl Upload<T>, program: &Program) -> Result<Self> {
-        if program.head_bias.is_some() || program.logit_cap.is_some() {
-            return Err(lacking("a bias or a cap on the logits"));
-        }
+        support::GPU.check(&program.features)?;
         let mut operations = Vec::new();
         for (layer, ops) in program.layers.iter().enumerate() {
             for op in ops {
@@ -94,7 +93,7 @@ impl<T: Target> Model<T> {
                 operations.push((layer, operation, buffers));
             }
         }
-        let norm = Some(rms_norm(device, &program.head_norm)?);
+        let norm = Some(device.norm(&program.head_norm)?);
         let head = Product::single(device, &[Rows::plain(&program.head)], norm, Ending::Store)?;
         // A look-up has no input to reorder.
         let embedding = if program.has_tied_head() && program.head.column_order().is_none() {
@@ -111,18 +110,6 @@ impl<T: Target> Model<T> {
             operations,
             head,
         })
-    }
-}
-
-/// Dispatch keeps such programs away; one that came anyway must not run without the feature.
-fn lacking(feature: &str) -> Error {
-    ErrorKind::NotImplemented.because(format!("the GPU kernels lack {feature}"))
-}
-
-fn rms_norm<T: Target>(device: &mut impl Upload<T>, norm: &program::Norm) -> Result<T::Norm> {
-    match norm.bias {
-        Some(_) => Err(lacking("LayerNorm")),
-        None => device.norm(norm),
     }
 }
 
@@ -143,11 +130,7 @@ impl<T: Target> Operation<T> {
     fn load(device: &mut impl Upload<T>, op: &Op) -> Result<(Self, [Buffer; 2])> {
         Ok(match op {
             Op::Linear(op) => {
-                let norm = op
-                    .norm
-                    .as_ref()
-                    .map(|norm| rms_norm(device, norm))
-                    .transpose()?;
+                let norm = op.norm.as_ref().map(|it| device.norm(it)).transpose()?;
                 let ending = if op.accumulate {
                     Ending::Add
                 } else {
@@ -157,13 +140,8 @@ impl<T: Target> Operation<T> {
                 (Self::Product(stack), [op.input, op.output])
             }
             Op::Glu(op) => {
-                let gate =
-                    (op.gate.as_ref()).ok_or_else(|| lacking("a feed-forward without a gate"))?;
-                let norm = op
-                    .norm
-                    .as_ref()
-                    .map(|norm| rms_norm(device, norm))
-                    .transpose()?;
+                let gate = op.gate.as_ref().expect("the features were checked");
+                let norm = op.norm.as_ref().map(|it| device.norm(it)).transpose()?;
                 let ending = match op.activation {
                     Activation::Silu => Ending::GateSilu,
                     Activation::GeluTanh => Ending::GateGelu,
@@ -172,12 +150,9 @@ impl<T: Target> Operation<T> {
                 (Self::Product(gated), [op.input, op.output])
             }
             Op::AddNormed(op) => (
-                Self::AddNormed(rms_norm(device, &op.norm)?),
+                Self::AddNormed(device.norm(&op.norm)?),
                 [op.input, op.output],
             ),
-            Op::Attention(op) if op.cap.is_some() || op.norms_across_heads => {
-                return Err(lacking("attention with a cap, or with norms across heads"));
-            }
             Op::Attention(op) => (
                 Self::Attention(device.attention(op)?),
                 [op.input, op.output],
@@ -249,7 +224,7 @@ impl<T: Target> Product<T> {
 
 impl<T: Target> Experts<T> {
     fn load(device: &mut impl Upload<T>, op: &program::Experts) -> Result<Self> {
-        let norm = Some(rms_norm(device, &op.norm)?);
+        let norm = Some(device.norm(&op.norm)?);
         let router = op.router_and_shared_gate();
         let router = Product::stack(device, &router, None, norm.clone(), Ending::Store)?;
         let mut products = |experts: &[program::Expert]| -> Result<_> {

@@ -138,9 +138,7 @@ fn read_codes(
     row: &mut Row,
 ) -> f32 {
     let lift = Codes::of(weight).expect("the layout holds the weight").lift;
-    weight
-        .unpack_row(index, unpacked)
-        .expect("the row comes from the shape");
+    weight.unpack_row(index, unpacked);
     row.codes.extend(
         unpacked
             .codes

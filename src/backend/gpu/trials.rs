@@ -9,19 +9,20 @@ use rand::{RngExt, SeedableRng};
 use super::cases::{self, Case, VOCABULARY};
 use crate::backend::cpu::Cpu;
 use crate::backend::{
-    Allowed, Backend, Draw, PAGE_TOKENS, Pick, Program, Sampling, Span, Step, Want, sampler,
+    Allowed, Backend, Draw, PAGE_TOKENS, Program, ReadRequest, ReadResult, Sampling, Span, Step,
+    cpu::sampler,
 };
 use crate::error::ErrorKind;
 
 pub fn logits(backend: &mut dyn Backend, step: &Step) -> Vec<Vec<f32>> {
     let reads = step.spans.iter().map(|span| span.reads.len()).sum();
     backend.forward(step).unwrap();
-    let picks = backend.pick(&vec![Want::Logits; reads]).unwrap();
+    let results = backend.sample(&vec![ReadRequest::Logits; reads]).unwrap();
     let unwrap = |pick| match pick {
-        Pick::Logits(logits) => logits,
-        Pick::Token(_) => panic!("logits were wanted"),
+        ReadResult::Logits(logits) => logits,
+        ReadResult::Token(_) => panic!("logits were wanted"),
     };
-    picks.into_iter().map(unwrap).collect()
+    results.into_iter().map(unwrap).collect()
 }
 
 /// The start of a sequence, with every token read.
@@ -48,7 +49,7 @@ pub fn assert_faults_are_errors<B: Backend>(load: impl FnOnce(Program) -> B) {
     };
     backend.forward(&step).unwrap();
     assert_eq!(
-        backend.pick(&[Want::Token(draw)]),
+        backend.sample(&[ReadRequest::Token(draw)]),
         Err(sampler::not_finite())
     );
     step.spans[0].tokens[0] = 1 << 20;
@@ -222,7 +223,7 @@ impl Expected {
 
 /// The draws, of 256 random ones, on which the device and the host's sampler disagree.
 pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
-    let vocabulary = backend.traits().vocabulary as u32;
+    let vocabulary = backend.capabilities().vocabulary as u32;
     let step = Step {
         spans: vec![Sequences::first_span(backend, 256)],
     };
@@ -232,10 +233,10 @@ pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
         .map(|position| random_draw(random, vocabulary, position))
         .collect();
     backend.forward(&step).unwrap();
-    let wants: Vec<_> = draws.iter().cloned().map(Want::Token).collect();
-    let picks = backend.pick(&wants).unwrap();
-    let compare = |((draw, logits), pick): ((&Draw, &Vec<f32>), Pick)| {
-        let expected = Pick::Token(sampler::sample(draw, logits).unwrap());
+    let requests: Vec<_> = draws.iter().cloned().map(ReadRequest::Token).collect();
+    let results = backend.sample(&requests).unwrap();
+    let compare = |((draw, logits), pick): ((&Draw, &Vec<f32>), ReadResult)| {
+        let expected = ReadResult::Token(sampler::sample(draw, logits).unwrap());
         (pick != expected).then(|| {
             format!(
                 "draw {}, {:?}: {pick:?}, not {expected:?}",
@@ -246,7 +247,7 @@ pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
     draws
         .iter()
         .zip(&logits)
-        .zip(picks)
+        .zip(results)
         .filter_map(compare)
         .collect()
 }

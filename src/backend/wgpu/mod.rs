@@ -23,8 +23,10 @@ use self::product::MATVEC_ROWS;
 use self::schedule::{ATTENTION_ROWS, schedule};
 use self::timer::Timer;
 use self::workspace::Workspace;
-use super::gpu::plan::{Division, Plan};
-use super::{Backend, OpTiming, PageId, Pick, Program, StateId, Step, Traits, Want};
+use super::gpu::tables::{Division, StepTables};
+use super::{
+    Backend, Capabilities, OpTiming, PageId, Program, ReadRequest, ReadResult, StateId, Step,
+};
 use crate::error::{ErrorKind, Result};
 
 const MOST_STEP_TOKENS: usize = 512;
@@ -32,7 +34,7 @@ const MOST_STEP_TOKENS: usize = 512;
 const ATTENTION_WORKGROUPS: usize = 512;
 
 pub struct Wgpu {
-    traits: Traits,
+    capabilities: Capabilities,
     model: Model,
     context: Context,
     workspace: Workspace,
@@ -70,7 +72,7 @@ impl Wgpu {
             (device.binding_bytes / (4 * model::widest_row(&model))).clamp(1, MOST_STEP_TOKENS);
         device.check()?;
         Ok(Self {
-            traits: Traits {
+            capabilities: Capabilities {
                 device: adapter::name(&device.info),
                 is_gpu: adapter::is_gpu(&device.info),
                 vocabulary: model.head.outputs,
@@ -104,12 +106,12 @@ fn divide_attention(program: &Program) -> Division {
 }
 
 impl Backend for Wgpu {
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     fn forward(&mut self, step: &Step) -> Result<()> {
-        step.check(self.traits.max_step_tokens, self.embedded_tokens)?;
+        step.check(self.capabilities.max_step_tokens, self.embedded_tokens)?;
         let workspace = &mut self.workspace;
         let pages = step.spans.iter().flat_map(|span| &span.pages).copied();
         let mut copies = self.context.pages.prepare(workspace, pages)?;
@@ -118,8 +120,8 @@ impl Backend for Wgpu {
                 .states
                 .prepare(workspace, step.spans.iter().map(|span| span.state))?,
         );
-        let plan = Plan::new(step, self.division, u64::from, u64::from);
-        let tasks = schedule(&self.model, &self.context, workspace, &plan)?;
+        let step_tables = StepTables::new(step, self.division, u64::from, u64::from);
+        let tasks = schedule(&self.model, &self.context, workspace, &step_tables)?;
         let mut encoder = workspace.device.encoder();
         if self.timing {
             workspace.record(&mut encoder, copies, None);
@@ -131,12 +133,12 @@ impl Backend for Wgpu {
         workspace.device.submit(encoder)
     }
 
-    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
-        let picks = pick::pick(&mut self.workspace, wants, self.traits.vocabulary)?;
+    fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
+        let results = pick::pick(&mut self.workspace, requests, self.capabilities.vocabulary)?;
         if let Some(timer) = self.timer.take() {
             self.timings.extend(timer.finish(&self.workspace.device)?);
         }
-        Ok(picks)
+        Ok(results)
     }
 
     /// Copies the whole page: the slots past `tokens` may hold anything.

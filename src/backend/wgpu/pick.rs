@@ -8,10 +8,10 @@ use rayon::prelude::*;
 
 use super::kernel::{Kernel, Launch};
 use super::workspace::{Area, Workspace};
+use crate::backend::cpu::sampler::{self, Candidate};
 use crate::backend::gpu::NONE;
 use crate::backend::gpu::draws::{Draws, top_k};
-use crate::backend::sampler::{self, Candidate};
-use crate::backend::{Draw, Pick, Want};
+use crate::backend::{Draw, ReadRequest, ReadResult};
 use crate::error::Result;
 
 /// The candidates that one workgroup searches.
@@ -20,32 +20,38 @@ const SLICE_CANDIDATES: usize = 8192;
 const MOST_PLACES: usize = 64;
 
 /// A want's draw and the length of its shortlist, if it has one.
-fn shortlisted(want: &Want, vocabulary: usize) -> Option<(&Draw, usize)> {
-    let Want::Token(draw) = want else { return None };
+fn shortlisted(request: &ReadRequest, vocabulary: usize) -> Option<(&Draw, usize)> {
+    let ReadRequest::Token(draw) = request else {
+        return None;
+    };
     let places = top_k(draw, vocabulary);
     (1..=MOST_PLACES)
         .contains(&places)
         .then_some((draw, places))
 }
 
-pub fn pick(workspace: &mut Workspace, wants: &[Want], vocabulary: usize) -> Result<Vec<Pick>> {
+pub fn pick(
+    workspace: &mut Workspace,
+    requests: &[ReadRequest],
+    vocabulary: usize,
+) -> Result<Vec<ReadResult>> {
     let device = workspace.device.clone();
-    if wants.is_empty() {
+    if requests.is_empty() {
         return device.wait().map(|()| Vec::new());
     }
-    let listed: Vec<_> = wants
+    let listed: Vec<_> = requests
         .iter()
-        .filter_map(|want| shortlisted(want, vocabulary))
+        .filter_map(|request| shortlisted(request, vocabulary))
         .collect();
     let depth = listed
         .iter()
         .fold(0, |depth, &(_, places)| places.max(depth));
-    let draws = Draws::new(wants, vocabulary);
+    let draws = Draws::new(requests, vocabulary);
     let slices = vocabulary.div_ceil(SLICE_CANDIDATES);
     let draw_words = 2 * slices * depth;
     let list_words = draw_words * draws.entries.len();
-    let words = list_words + vocabulary * (wants.len() - listed.len());
-    let logits = workspace.area(Area::Logits, wants.len() * vocabulary)?;
+    let words = list_words + vocabulary * (requests.len() - listed.len());
+    let logits = workspace.area(Area::Logits, requests.len() * vocabulary)?;
     let download = workspace.area(Area::Download, words)?;
     let bytes = |words: usize| 4 * words as u64;
 
@@ -76,8 +82,8 @@ pub fn pick(workspace: &mut Workspace, wants: &[Want], vocabulary: usize) -> Res
     // Where each want's shortlists or logits land.
     let (mut next_list, mut next_row) = (0, list_words);
     let mut ranges = Vec::new();
-    for (row, want) in wants.iter().enumerate() {
-        if shortlisted(want, vocabulary).is_some() {
+    for (row, request) in requests.iter().enumerate() {
+        if shortlisted(request, vocabulary).is_some() {
             ranges.push(next_list..next_list + draw_words);
         } else {
             encoder.copy_buffer_to_buffer(
@@ -90,22 +96,23 @@ pub fn pick(workspace: &mut Workspace, wants: &[Want], vocabulary: usize) -> Res
             ranges.push(next_row..next_row + vocabulary);
             next_row += vocabulary;
         }
-        next_list += draw_words * usize::from(matches!(want, Want::Token(_)));
+        next_list += draw_words * usize::from(matches!(request, ReadRequest::Token(_)));
     }
     device.submit(encoder)?;
 
     let found: Vec<u32> = device.read(&download, words)?;
-    let answer = |(want, range): (&Want, Range<usize>)| match shortlisted(want, vocabulary) {
-        Some((draw, places)) => {
-            let lists = found[range].as_chunks().0.chunks(depth);
-            let finalists = lists.flat_map(|list| &list[..places]).copied().collect();
-            sampler::sample_survivors(draw, best_of(finalists, places)?).map(Pick::Token)
-        }
-        None => sampler::answer(want, bytemuck::cast_slice(&found[range])),
-    };
+    let answer =
+        |(request, range): (&ReadRequest, Range<usize>)| match shortlisted(request, vocabulary) {
+            Some((draw, places)) => {
+                let lists = found[range].as_chunks().0.chunks(depth);
+                let finalists = lists.flat_map(|list| &list[..places]).copied().collect();
+                sampler::sample_survivors(draw, best_of(finalists, places)?).map(ReadResult::Token)
+            }
+            None => sampler::answer(request, bytemuck::cast_slice(&found[range])),
+        };
     match words == list_words {
-        true => wants.iter().zip(ranges).map(answer).collect(),
-        false => wants.par_iter().zip(ranges).map(answer).collect(),
+        true => requests.iter().zip(ranges).map(answer).collect(),
+        false => requests.par_iter().zip(ranges).map(answer).collect(),
     }
 }
 

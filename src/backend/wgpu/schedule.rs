@@ -2,86 +2,58 @@
 
 use wgpu::Buffer;
 
+use super::Wgpu;
 use super::kernel::{Kernel, Launch};
 use super::model::{Attention, Context, DeltaNet, Experts, Model, Operation, Product};
 use super::product::{Operands, Route, routes_by_row};
 use super::tables;
 use super::workspace::{Area, Workspace};
-use crate::backend::gpu::plan::Plan;
-use crate::backend::{OpTiming, program};
+use crate::backend::gpu::tables::StepTables;
+use crate::backend::gpu::walk::{self, Launcher, Recording, walk};
+use crate::backend::program;
 use crate::error::Result;
 
 /// The most rows of an attention workgroup: tokens times the query heads that share their keys.
 pub const ATTENTION_ROWS: usize = 16;
 
-/// One operation's launches, and its work with the time yet to be filled in.
-pub type Task = (OpTiming, Vec<Launch>);
+pub type Task = walk::Task<Launch>;
 
 pub fn schedule(
     model: &Model,
     context: &Context,
     workspace: &mut Workspace,
-    plan: &Plan,
+    step_tables: &StepTables,
 ) -> Result<Vec<Task>> {
-    let rows = plan.tokens.len();
+    let rows = step_tables.tokens.len();
     let buffers = (model.widths.iter().enumerate())
         .map(|(buffer, width)| workspace.area(Area::Rows(buffer), rows * width));
-    let mut scheduler = Scheduler {
+    let scheduler = Scheduler {
         buffers: buffers.collect::<Result<_>>()?,
-        tables: workspace.send(Area::Tables, &tables::words(plan, &context.ropes))?,
+        tables: workspace.send(Area::Tables, &tables::words(step_tables, &context.ropes))?,
         model,
         context,
         workspace,
-        plan,
-        rows,
-        launches: Vec::new(),
-        bytes: 0,
-        multiply_adds: 0,
+        step_tables,
+        step: Recording::new(rows),
     };
-    scheduler.embed();
-    let mut tasks = vec![scheduler.finish(None, "embedding")];
-    for (layer, operation, buffers) in &model.operations {
-        if scheduler.rows > 0 {
-            scheduler.operation(operation, *buffers)?;
-            tasks.push(scheduler.finish(Some(*layer), operation.name()));
-        }
-    }
-    if !plan.reads.is_empty() {
-        scheduler.narrow(&[model.residual])?;
-        let input = scheduler.buffers[model.residual].clone();
-        scheduler.dense_into(&model.head, &input, Area::Logits)?;
-        tasks.push(scheduler.finish(None, "head"));
-    }
-    Ok(tasks)
+    walk(model, step_tables, scheduler)
 }
 
 struct Scheduler<'a> {
     model: &'a Model,
     context: &'a Context,
     workspace: &'a mut Workspace,
-    plan: &'a Plan,
+    step_tables: &'a StepTables,
     tables: Buffer,
     buffers: Vec<Buffer>,
-    rows: usize,
-    launches: Vec<Launch>,
-    bytes: usize,
-    multiply_adds: usize,
+    step: Recording<Launch>,
 }
 
-impl Scheduler<'_> {
-    fn finish(&mut self, layer: Option<usize>, name: &'static str) -> Task {
-        let [bytes, multiply_adds] =
-            [&mut self.bytes, &mut self.multiply_adds].map(|count| std::mem::take(count) as u64);
-        (
-            OpTiming {
-                layer,
-                name,
-                elapsed: Default::default(),
-                bytes,
-                multiply_adds,
-            },
-            std::mem::take(&mut self.launches),
-        )
+impl Launcher<Wgpu> for Scheduler<'_> {
+    type Launch = Launch;
+
+    fn recording(&mut self) -> &mut Recording<Launch> {
+        &mut self.step
     }
 
     fn operation(&mut self, operation: &Operation, buffers: [program::Buffer; 2]) -> Result<()> {
@@ -91,11 +63,11 @@ impl Scheduler<'_> {
             Operation::AddNormed(norm) => {
                 let launch = Launch::new(
                     Kernel::AddNormed,
-                    [self.rows, 1, 1],
+                    [self.step.rows, 1, 1],
                     &[input, &norm.weight],
                     &[output],
                 );
-                self.launches.push(
+                self.step.launches.push(
                     launch
                         .count("columns", self.model.widths[buffers[0]])
                         .real("epsilon", norm.epsilon),
@@ -104,7 +76,7 @@ impl Scheduler<'_> {
             Operation::Attention(op) => self.attention(op, input, output)?,
             Operation::DeltaNet(op) => self.delta_net(op, input, output)?,
             Operation::Experts(op) => self.experts(op, input, output)?,
-            Operation::Narrow(buffers) => self.narrow(buffers)?,
+            Operation::Narrow(_) => {}
         }
         Ok(())
     }
@@ -114,11 +86,11 @@ impl Scheduler<'_> {
             let output = &self.buffers[self.model.residual];
             let launch = Launch::new(
                 Kernel::Embed(shard.layout),
-                [self.rows, 1, 1],
+                [self.step.rows, 1, 1],
                 &[&self.tables, &shard.buffer],
                 &[output],
             );
-            self.launches.push(
+            self.step.launches.push(
                 shard
                     .describe(launch)
                     .real("scale", self.model.embedding_scale),
@@ -126,34 +98,29 @@ impl Scheduler<'_> {
         }
     }
 
-    fn narrow(&mut self, buffers: &[program::Buffer]) -> Result<()> {
-        let reads = self.plan.reads.len();
-        if std::mem::replace(&mut self.rows, reads) == reads || reads == 0 {
-            return Ok(());
-        }
-        for &buffer in buffers {
-            let columns = self.model.widths[buffer];
-            let output = self
-                .workspace
-                .area(Area::Narrowed(buffer), reads * columns)?;
-            let launch = Launch::new(
-                Kernel::Gather,
-                [reads, 1, 1],
-                &[&self.tables, &self.buffers[buffer]],
-                &[&output],
-            );
-            self.launches.push(launch.count("columns", columns));
-            self.buffers[buffer] = output;
-        }
+    fn gather(&mut self, buffer: program::Buffer) -> Result<()> {
+        let (reads, columns) = (self.step.rows, self.model.widths[buffer]);
+        let output = (self.workspace).area(Area::Narrowed(buffer), reads * columns)?;
+        let inputs = [&self.tables, &self.buffers[buffer]];
+        let launch = Launch::new(Kernel::Gather, [reads, 1, 1], &inputs, &[&output]);
+        self.step.launches.push(launch.count("columns", columns));
+        self.buffers[buffer] = output;
         Ok(())
     }
 
+    fn head(&mut self) -> Result<()> {
+        let input = self.buffers[self.model.residual].clone();
+        (self.dense_into(&self.model.head, &input, Area::Logits)).map(drop)
+    }
+}
+
+impl Scheduler<'_> {
     fn multiply(&mut self, product: &Product, operands: Operands) {
         for shard in &product.parts {
-            self.launches.push(product.launch(shard, operands));
-            self.bytes += shard.experts.min(operands.rows) * shard.weight_bytes();
+            self.step.launches.push(product.launch(shard, operands));
+            self.step.bytes += shard.experts.min(operands.rows) * shard.weight_bytes();
         }
-        self.multiply_adds += product.multiply_adds(operands.rows);
+        self.step.multiply_adds += product.multiply_adds(operands.rows);
     }
 
     fn dense(&mut self, product: &Product, input: &Buffer, output: &Buffer) {
@@ -162,7 +129,7 @@ impl Scheduler<'_> {
             Operands {
                 input,
                 output,
-                rows: self.rows,
+                rows: self.step.rows,
                 rows_per_input: 1,
                 route: Route::Dense,
             },
@@ -170,21 +137,23 @@ impl Scheduler<'_> {
     }
 
     fn dense_into(&mut self, product: &Product, input: &Buffer, area: Area) -> Result<Buffer> {
-        let output = self.workspace.area(area, self.rows * product.outputs)?;
+        let output = self
+            .workspace
+            .area(area, self.step.rows * product.outputs)?;
         self.dense(product, input, &output);
         Ok(output)
     }
 
     fn attention(&mut self, attention: &Attention, input: &Buffer, output: &Buffer) -> Result<()> {
-        let (op, plan) = (&attention.op, self.plan);
+        let (op, step_tables) = (&attention.op, self.step_tables);
         let (size, window) = (op.head_size, op.window.unwrap_or(usize::MAX));
-        let partials = plan
+        let partials = step_tables
             .tokens
             .last()
             .map_or(0, |last| last.first_partial + last.partials) as usize;
         let queries = &self
             .workspace
-            .area(Area::Queries, self.rows * op.heads * size)?;
+            .area(Area::Queries, self.step.rows * op.heads * size)?;
         let partial_sums = &self
             .workspace
             .area(Area::Partials, partials * op.heads * (size + 2))?;
@@ -198,7 +167,7 @@ impl Scheduler<'_> {
                 .count("input_width", self.model.widths[op.input])
         };
         let epsilon = |norm: &Option<program::Norm>| norm.as_ref().map_or(0.0, |norm| norm.epsilon);
-        let grid = [self.rows, op.heads + 2 * op.kv_heads, 1];
+        let grid = [self.step.rows, op.heads + 2 * op.kv_heads, 1];
         let rotate = shaped(Launch::new(
             Kernel::Rotate,
             grid,
@@ -215,7 +184,7 @@ impl Scheduler<'_> {
         .real("key_epsilon", epsilon(&op.key_norm))
         .real("scale", op.scale);
 
-        let tokens = plan
+        let tokens = step_tables
             .stretches
             .iter()
             .fold(1, |most, stretch| most.max(stretch.tokens as usize));
@@ -225,7 +194,11 @@ impl Scheduler<'_> {
         } else {
             ATTENTION_ROWS / 4
         };
-        let grid = [rows.div_ceil(4 * quads), op.kv_heads, plan.stretches.len()];
+        let grid = [
+            rows.div_ceil(4 * quads),
+            op.kv_heads,
+            step_tables.stretches.len(),
+        ];
         let read = [&self.tables, input, queries, keys, values];
         let attend = shaped(Launch::new(
             Kernel::Attend { size, quads },
@@ -234,20 +207,22 @@ impl Scheduler<'_> {
             &[partial_sums, output],
         ))
         .count("window", window);
-        let merge =
-            (partials > 0).then(|| attend.again(Kernel::Merge { size }, [self.rows, op.heads, 1]));
-        self.launches
+        let merge = (partials > 0)
+            .then(|| attend.again(Kernel::Merge { size }, [self.step.rows, op.heads, 1]));
+        self.step
+            .launches
             .extend([rotate, attend].into_iter().chain(merge));
-        (self.bytes, self.multiply_adds) = plan.attention_work(op);
+        (self.step.bytes, self.step.multiply_adds) = step_tables.attention_work(op);
         Ok(())
     }
 
     fn delta_net(&mut self, net: &DeltaNet, input: &Buffer, output: &Buffer) -> Result<()> {
-        let (op, spans) = (&net.op, self.plan.spans.len());
+        let (op, spans) = (&net.op, self.step_tables.spans.len());
         let channels = op.convolution.len() / op.taps;
-        let mixed = &self
-            .workspace
-            .area(Area::Mixed, self.rows * (channels + 4 * op.value_heads))?;
+        let mixed = &self.workspace.area(
+            Area::Mixed,
+            self.step.rows * (channels + 4 * op.value_heads),
+        )?;
         let [history, state] =
             [net.history, net.state].map(|shelf| self.context.states.buffer(shelf));
         let shaped = |launch: Launch| {
@@ -257,7 +232,7 @@ impl Scheduler<'_> {
                 .count("value_size", op.value_size)
                 .count("channels", channels)
         };
-        let grid = [self.rows, 2 * op.key_heads + op.value_heads, 1];
+        let grid = [self.step.rows, 2 * op.key_heads + op.value_heads, 1];
         let convolve = shaped(Launch::new(
             Kernel::Convolve,
             grid,
@@ -276,15 +251,15 @@ impl Scheduler<'_> {
             &[state, output],
         ))
         .flag("tiled_heads", op.tiled_heads);
-        let gate = convolve.again(Kernel::Gate, [self.rows, op.value_heads, 1]);
-        self.launches.extend([convolve, scan, gate]);
-        (self.bytes, self.multiply_adds) = self.plan.delta_net_work(op);
+        let gate = convolve.again(Kernel::Gate, [self.step.rows, op.value_heads, 1]);
+        self.step.launches.extend([convolve, scan, gate]);
+        (self.step.bytes, self.step.multiply_adds) = self.step_tables.delta_net_work(op);
         Ok(())
     }
 
     fn experts(&mut self, op: &Experts, input: &Buffer, output: &Buffer) -> Result<()> {
         let [gated, down] = &op.routed;
-        let (tokens, rows, columns) = (self.rows, self.rows * op.chosen, down.outputs);
+        let (tokens, rows, columns) = (self.step.rows, self.step.rows * op.chosen, down.outputs);
         let logits = &self.dense_into(&op.router, input, Area::RouterLogits)?;
         let choices = &self.workspace.area(Area::Choices, rows)?;
         let shares = &self.workspace.area(Area::Shares, rows)?;
@@ -310,7 +285,7 @@ impl Scheduler<'_> {
                 Route::ByExpert(lists, tokens),
             ),
         };
-        self.launches.extend([choose].into_iter().chain(list));
+        self.step.launches.extend([choose].into_iter().chain(list));
 
         let hidden = &self.workspace.area(Area::Hidden, rows * gated.outputs)?;
         let results = &self.workspace.area(Area::Results, rows * columns)?;
@@ -347,7 +322,9 @@ impl Scheduler<'_> {
             &[logits, shares, results, shared_results],
             &[output],
         );
-        self.launches.push(shaped(blend).count("columns", columns));
+        self.step
+            .launches
+            .push(shaped(blend).count("columns", columns));
         Ok(())
     }
 }

@@ -181,7 +181,7 @@ fn a_lost_device_and_an_invalid_call_are_errors() {
         let step = step_of(&mut wgpu, 1);
         wgpu.forward(&step).unwrap();
         fault(&device);
-        let error = wgpu.pick(&[Want::Logits]).unwrap_err();
+        let error = wgpu.sample(&[ReadRequest::Logits]).unwrap_err();
         assert!(error.message.contains(words), "{error}");
         assert!(wgpu.forward(&step).is_err());
         assert_eq!(
@@ -204,7 +204,7 @@ fn what_does_not_fit_is_an_error() {
 
     let mut wgpu = Wgpu::on(device, &cases::attention().swap_remove(1).program).unwrap();
     let mut step = step_of(&mut wgpu, 1);
-    step.spans[0].pages[0] = (wgpu.traits.cache_bytes / wgpu.traits.page_bytes) as u32;
+    step.spans[0].pages[0] = (wgpu.capabilities.cache_bytes / wgpu.capabilities.page_bytes) as u32;
     assert!(wgpu.forward(&step).unwrap_err().message.contains("at most"));
 }
 

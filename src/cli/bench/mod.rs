@@ -10,12 +10,13 @@ use std::process::ExitCode;
 use clap::ValueHint;
 use serde_json::{Map, Value, json};
 
-use super::load::{DeviceFlags, Model, ModelFlags};
+use super::load::{self, DeviceFlags, ModelFlags};
 use super::{console, input};
-use crate::backend::{Backend, PAGE_TOKENS, Pick, Span, Step, Want, cpu};
+use crate::backend::{Backend, PAGE_TOKENS, ReadRequest, ReadResult, Span, Step, cpu};
 use crate::constraint::Needs;
-use crate::dispatch::{self, Features};
 use crate::error::{ErrorKind, Result};
+use crate::runtime::model::Model;
+use crate::runtime::{self, BackendKind};
 use crate::text::Tokenizer;
 use crate::weights::Bytes;
 
@@ -42,20 +43,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let wish = args.device.wish()?;
+    let options = args.device.options()?;
     let text = args
         .perplexity
         .as_deref()
         .map(input::read_text)
         .transpose()?;
-    let model = Model::read(args.model.resolve()?)?;
-    let plan = dispatch::dispatch(Features::BUILT, wish, &model.obstacles(), &Needs::default())?;
+    let files = args.model.resolve()?;
+    let model = runtime::read_decoder(&files)?;
+    let plan = model.place(options.preference, &Needs::default())?;
+    load::size_candle_pools(plan.backend, &options);
     let positions = if text.is_some() {
         perplexity::CHUNK
     } else {
         args.rates.positions()
     };
-    let context = model.checkpoint.header.context_length;
+    let context = model.max_context(BackendKind::Cpu);
     if positions > context {
         Err(ErrorKind::ContextExceeded.because(format!(
             "this needs {positions} positions, and the model's context has {context}"
@@ -63,10 +66,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let open = |path| {
         model
-            .open(path, &args.device, positions)
+            .open(path, &options, positions)
             .map(|backend| (path, backend))
     };
-    let (path, mut backend) = match (open(plan.path), plan.reference) {
+    let (path, mut backend) = match (open(plan.backend), plan.reference) {
         (Err(error), Some(stand_in)) if !plan.gpu_demanded => {
             console::notice_fallback(error);
             open(stand_in)?
@@ -76,17 +79,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut fields = Map::new();
     let mut extend = |more: Value| fields.extend(more.as_object().cloned().unwrap_or_default());
-    extend(json!({"model": args.model.shown(), "path": path, "device": backend.traits().device}));
+    extend(
+        json!({"model": args.model.shown(), "path": path, "device": backend.capabilities().device}),
+    );
     extend(match text {
         Some(text) => {
             let most = args.chunks.map_or(usize::MAX, NonZeroUsize::get);
-            perplexity::measure(&mut *backend, &Tokenizer::load(&model.files)?, &text, most)?
+            perplexity::measure(&mut *backend, &Tokenizer::load(&files)?, &text, most)?
         }
         None => rates::measure(&mut *backend, &args.rates)?,
     });
     if args.ceilings {
-        let file = Bytes::map(&model.files.weights.paths()[0])?;
-        let ceilings = cpu::Ceilings::measure(&file, args.device.threads())?;
+        let file = Bytes::map(&files.weights.paths()[0])?;
+        let ceilings = cpu::Ceilings::measure(&file, options.threads())?;
         extend(json!({
             "read_gb_s": rounded(ceilings.read_bytes / 1e9),
             "int8_gmac_s": rounded(ceilings.integer_multiply_adds / 1e9),
@@ -97,7 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     console::print(if args.json {
         fields.to_string()
     } else {
-        super::run::fields_as_text(&fields)
+        console::fields_as_text(&fields)
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -111,16 +116,15 @@ fn step(
     backend: &mut dyn Backend,
     start: usize,
     tokens: &[u32],
-    wants: &[Want],
-) -> Result<Vec<Pick>> {
+    requests: &[ReadRequest],
+) -> Result<Vec<ReadResult>> {
     let span = Span {
         tokens: tokens.to_vec(),
         start,
         pages: (0..(start + tokens.len()).div_ceil(PAGE_TOKENS) as u32).collect(),
-
-        reads: (tokens.len() - wants.len()..tokens.len()).collect(),
+        reads: (tokens.len() - requests.len()..tokens.len()).collect(),
         ..Span::default()
     };
     backend.forward(&Step { spans: vec![span] })?;
-    backend.pick(wants)
+    backend.sample(requests)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::step;
 use crate::backend::cpu::log_sum_exp;
-use crate::backend::{Backend, Pick, Want};
+use crate::backend::{Backend, ReadRequest, ReadResult};
 use crate::cli::console;
 use crate::engine::check_tokens;
 use crate::error::{ErrorKind, Result};
@@ -29,7 +29,7 @@ pub fn measure(
             "perplexity needs at least {CHUNK} tokens, and the text has {found}"
         )));
     }
-    check_tokens(&tokens, backend.traits().vocabulary)?;
+    check_tokens(&tokens, backend.capabilities().vocabulary)?;
     let bar = console::bar(
         Some(chunks as u64),
         "perplexity [{wide_bar}] {pos}/{len} {eta}",
@@ -39,12 +39,12 @@ pub fn measure(
         chunk[0] = tokenizer.bos().unwrap_or(chunk[0]);
         for start in (0..CHUNK - 1).step_by(SCORED_AT_ONCE) {
             let fed = &chunk[start..(CHUNK - 1).min(start + SCORED_AT_ONCE)];
-            let wants = vec![Want::Logits; if start < CHUNK / 2 { 0 } else { fed.len() }];
-            for (pick, &next) in step(backend, start, fed, &wants)?
+            let requests = vec![ReadRequest::Logits; if start < CHUNK / 2 { 0 } else { fed.len() }];
+            for (pick, &next) in step(backend, start, fed, &requests)?
                 .iter()
                 .zip(&chunk[start + 1..])
             {
-                if let Pick::Logits(logits) = pick {
+                if let ReadResult::Logits(logits) = pick {
                     surprise += log_sum_exp(logits) - f64::from(logits[next as usize]);
                     scored += 1;
                 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::{rounded, step};
-use crate::backend::{Allowed, Backend, Draw, OpTiming, Sampling, Want};
+use crate::backend::{Allowed, Backend, Draw, OpTiming, ReadRequest, Sampling};
 use crate::cli::console;
 use crate::cli::run::profile::Table;
 use crate::engine::StepTrace;
@@ -52,7 +52,7 @@ struct Phase {
 }
 
 pub fn measure(backend: &mut dyn Backend, flags: &RateFlags) -> Result<Value> {
-    let step_tokens = backend.traits().max_step_tokens;
+    let step_tokens = backend.capabilities().max_step_tokens;
     let fill = Phase {
         start: 0,
         tokens: flags.depth,
@@ -77,7 +77,7 @@ pub fn measure(backend: &mut dyn Backend, flags: &RateFlags) -> Result<Value> {
             continue;
         }
         let mut run = |timing: bool| {
-            if !std::mem::replace(&mut is_filled, backend.traits().forks) {
+            if !std::mem::replace(&mut is_filled, backend.capabilities().forks) {
                 fill.run(backend)?;
             }
             backend.take_timings();
@@ -127,8 +127,8 @@ pub fn measure(backend: &mut dyn Backend, flags: &RateFlags) -> Result<Value> {
 
 impl Phase {
     fn run(self, backend: &mut dyn Backend) -> Result<Vec<StepTrace>> {
-        let (vocabulary, end) = (backend.traits().vocabulary, self.start + self.tokens);
-        let greedy = Want::Token(Draw {
+        let (vocabulary, end) = (backend.capabilities().vocabulary, self.start + self.tokens);
+        let greedy = ReadRequest::Token(Draw {
             allowed: Allowed::Below(vocabulary as u32),
             sampling: Sampling::GREEDY,
             position: 0,

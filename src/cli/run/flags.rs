@@ -5,8 +5,11 @@ use std::path::PathBuf;
 
 use clap::{ValueEnum, ValueHint, value_parser};
 
+use crate::batch::Shard;
 use crate::cli::constraint_flags::ConstraintFlags;
 use crate::cli::load::{DeviceFlags, ModelFlags};
+use crate::runtime::RequestSettings;
+use crate::runtime::options::{first_given, not_negative, positive, share};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -118,7 +121,7 @@ pub struct GenerationFlags {
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     pub repeat_penalty: f32,
     /// How many recent tokens the penalty applies to
-    #[arg(long, value_name = "N", default_value_t = super::request::DEFAULT_REPEAT_LAST_N)]
+    #[arg(long, value_name = "N", default_value_t = RequestSettings::DEFAULT_REPEAT_LAST_N)]
     pub repeat_last_n: usize,
 }
 
@@ -189,17 +192,6 @@ impl BatchFlags {
     }
 }
 
-pub fn first_given<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'static str> {
-    (settings.into_iter()).find_map(|(name, given)| given.then_some(name))
-}
-
-#[derive(Clone, Copy)]
-pub struct Shard {
-    /// From 0.
-    pub first: usize,
-    pub stride: usize,
-}
-
 #[derive(clap::Args)]
 pub struct DiagnosisFlags {
     /// Print measured times and the chosen tokens on stderr
@@ -234,6 +226,17 @@ pub struct DiagnosisFlags {
     pub skip_contract: bool,
 }
 
+impl DiagnosisFlags {
+    pub fn level(&self) -> TraceLevel {
+        match self.trace_level {
+            Some(level) => level,
+            None if self.trace_payload => TraceLevel::Payload,
+            None if self.trace || self.trace_output.is_some() => TraceLevel::Basic,
+            None => TraceLevel::None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum TraceLevel {
     /// No trace
@@ -246,26 +249,6 @@ pub enum TraceLevel {
     Payload,
     /// A file for Perfetto [default: trace-EPOCH.json]
     Chrome,
-}
-
-fn number(text: &str, fits: fn(f32) -> bool, expected: &str) -> Result<f32, String> {
-    let number = text
-        .parse()
-        .ok()
-        .filter(|&x: &f32| x.is_finite() && fits(x));
-    number.ok_or_else(|| format!("expected a number {expected}"))
-}
-
-pub fn not_negative(text: &str) -> Result<f32, String> {
-    number(text, |x| x >= 0.0, "of 0 or more")
-}
-
-pub fn positive(text: &str) -> Result<f32, String> {
-    number(text, |x| x > 0.0, "above 0")
-}
-
-pub fn share(text: &str) -> Result<f32, String> {
-    number(text, |x| (0.0..=1.0).contains(&x), "from 0 to 1")
 }
 
 fn shard(text: &str) -> Result<Shard, &'static str> {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use same_file::Handle;
 
-use super::batch::side_files;
 use super::flags::Args;
-use super::prepare::Compiled;
-use crate::cli::input::is_stdin;
+use crate::batch::side_files;
 use crate::error::{ErrorKind, Result};
+use crate::runtime::model::Compiled;
 use crate::source::ModelFiles;
+use crate::text::file::is_stdin;
 
 #[derive(PartialEq)]
 enum Identity {

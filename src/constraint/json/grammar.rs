@@ -5,12 +5,12 @@ use std::sync::Arc;
 use llguidance::earley::Parser;
 use toktrie::{Recognizer, SimpleVob};
 
-use super::normalizer::{Held, Normalizer, Tape};
+use super::normalizer::{Normalizer, Pending, Tape};
 use super::spellings::Spellings;
 use crate::backend::Allowed;
 use crate::constraint::Matcher;
 use crate::constraint::earley::{apply, check_limits, forced_bytes, refuel, rejected, roll_back};
-use crate::constraint::masks::{KnownMasks, Search, Wanted};
+use crate::constraint::masks::{KnownMasks, MaskScope, Search};
 use crate::constraint::rules::Rules;
 use crate::constraint::schema::{END, Inside, Schema};
 use crate::constraint::trie::Trie;
@@ -130,7 +130,7 @@ impl Grammar {
     fn certain_parts(&mut self) -> Result<(Vec<u8>, Vec<u8>)> {
         let number = match self.tape.state().held {
             None => Some(Vec::new()),
-            Some((Held::Number, _)) => self.peek(&[], |it| it.finished_number()).flatten(),
+            Some((Pending::Number, _)) => self.peek(&[], |it| it.finished_number()).flatten(),
             Some(_) => None,
         };
         let Some(number) = number else {
@@ -147,7 +147,7 @@ impl Grammar {
     /// of its own.
     fn forced_text(&mut self) -> Result<Vec<u8>> {
         let state = self.tape.state();
-        if let Some((Held::Temporal, _)) = state.held {
+        if let Some((Pending::Temporal, _)) = state.held {
             return Ok(self.peek(&[], only_way).unwrap_or_default());
         }
         if state.is_indented && state.inside == Inside::Nothing {
@@ -237,7 +237,7 @@ impl Matcher for Grammar {
             let search = Search {
                 tries,
                 known: &self.known,
-                wanted: Wanted::Unquoted,
+                scope: MaskScope::Unquoted,
             };
             mask = self.parser.compute_bias(&search, &[]);
             if self.spellings.marks().has_backslashes {

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::is_word;
-use super::spellings::{Spelling, Table};
+use super::table::{Spelling, Table};
 
 /// How much of the word before a mark must agree with the input.
 const CONTEXT_BYTES: usize = 12;

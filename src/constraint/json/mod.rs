@@ -17,6 +17,7 @@ mod number;
 mod reviser;
 mod revision;
 mod spellings;
+mod table;
 mod temporal;
 mod trail;
 mod transcription;

@@ -9,7 +9,8 @@ use llguidance::earley::ParserRecognizer;
 use toktrie::Recognizer;
 
 use super::number;
-use super::spellings::{Spellings, Table};
+use super::spellings::Spellings;
+use super::table::Table;
 use crate::constraint::schema::{END, Inside, Schema};
 
 /// The most white space in one place, and the most line breaks in it.
@@ -19,7 +20,7 @@ const MAX_BREAKS: u8 = 2;
 const DATE_BYTES: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Held {
+pub enum Pending {
     Number,
     /// A date, a time or a duration.
     Temporal,
@@ -32,7 +33,7 @@ pub struct State {
     /// Of the normalized text.
     pub length: usize,
     /// What is held, and from which written byte on.
-    pub held: Option<(Held, usize)>,
+    pub held: Option<(Pending, usize)>,
     pub inside: Inside,
     /// Whether a line has been broken, so that the model goes on indenting.
     pub is_indented: bool,
@@ -148,11 +149,11 @@ impl<'a> Normalizer<'a, '_> {
         }
     }
 
-    fn table(&self, state: &State, held: Held) -> Option<&'a Table> {
+    fn table(&self, state: &State, held: Pending) -> Option<&'a Table> {
         match held {
-            Held::Number => Some(self.spellings.numbers(state.is_in_list)),
-            Held::Temporal => self.temporal(state),
-            Held::Mark => {
+            Pending::Number => Some(self.spellings.numbers(state.is_in_list)),
+            Pending::Temporal => self.temporal(state),
+            Pending::Mark => {
                 (self.spellings.marks()).after(&self.tape.text[state.string..], state.in_quotation)
             }
         }
@@ -183,13 +184,13 @@ impl<'a> Normalizer<'a, '_> {
             return self.advance_between_strings(state, at);
         }
         if state.inside == Inside::String && !state.is_key {
-            if matches!(byte, b'"' | b'\\') && self.hold(state, Held::Mark, at..at + 1) {
+            if matches!(byte, b'"' | b'\\') && self.hold(state, Pending::Mark, at..at + 1) {
                 return true;
             }
             let begins = |table: &Table| !table.starting_with(&[byte]).is_empty();
             if self.temporal(state).is_some_and(begins)
                 && self.takes_temporal(state)
-                && self.hold(state, Held::Temporal, at..at + 1)
+                && self.hold(state, Pending::Temporal, at..at + 1)
             {
                 return true;
             }
@@ -210,7 +211,7 @@ impl<'a> Normalizer<'a, '_> {
         match byte {
             b',' | b']' | b'}' | END => self.put(state, byte),
             _ if state.value_ended => false,
-            b'-' | b'0'..=b'9' => self.hold(state, Held::Number, at..at + 1),
+            b'-' | b'0'..=b'9' => self.hold(state, Pending::Number, at..at + 1),
             _ => self.put(state, byte),
         }
     }
@@ -238,12 +239,12 @@ impl<'a> Normalizer<'a, '_> {
     }
 
     /// Holds these written bytes if something that begins with them is allowed.
-    fn hold(&mut self, state: &mut State, held: Held, bytes: Range<usize>) -> bool {
+    fn hold(&mut self, state: &mut State, held: Pending, bytes: Range<usize>) -> bool {
         let written = &self.tape.written[bytes.clone()];
         let table = self.table(state, held);
         let spellings = table.map_or(&[][..], |table| table.starting_with(written));
         let is_open = match held {
-            Held::Number => {
+            Pending::Number => {
                 let is_part = |byte: &u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
                 let number = written.iter().all(is_part).then(|| text_of(written));
                 number.is_some_and(|number| self.begins_number(&number))
@@ -251,7 +252,7 @@ impl<'a> Normalizer<'a, '_> {
             }
             _ => match spellings.iter().find(|it| self.allows(&it.meant)) {
                 // Free text follows a mark, whose mask is costly while anything is held.
-                Some(whole) if held == Held::Mark && whole.written.len() == bytes.len() => {
+                Some(whole) if held == Pending::Mark && whole.written.len() == bytes.len() => {
                     state.held = None;
                     return self.put_all(state, &whole.meant);
                 }
@@ -266,14 +267,14 @@ impl<'a> Normalizer<'a, '_> {
 
     /// Reads the longest spelling among the held bytes, after which the others and the byte at `at`
     /// fit. With none, the held bytes mean what they do in JSON.
-    fn release(&mut self, state: &mut State, held: Held, from: usize, at: usize) -> bool {
+    fn release(&mut self, state: &mut State, held: Pending, from: usize, at: usize) -> bool {
         let length = self.tape.text.len();
         for end in (from + 1..=at).rev() {
             let written = &self.tape.written[from..end];
             let listed = self.table(state, held).into_iter();
             let listed = listed.flat_map(|table| table.meanings(written));
             let mut meanings = Vec::from_iter(listed.map(<[u8]>::to_vec));
-            if held == Held::Number {
+            if held == Pending::Number {
                 if !b" \t\r\n,]}\0".contains(&self.tape.written[end]) {
                     continue;
                 }
@@ -289,7 +290,7 @@ impl<'a> Normalizer<'a, '_> {
                     ..*state
                 };
                 let is_put = self.put_all(&mut next, &meant);
-                next.value_ended = held == Held::Number;
+                next.value_ended = held == Pending::Number;
                 if is_put && (end..=at).all(|at| self.advance(&mut next, at)) {
                     *state = next;
                     return true;

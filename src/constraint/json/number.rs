@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::spellings::{Spelling, Table};
+use super::table::{Spelling, Table};
 use crate::constraint::schema::Decimal;
 
 /// The digits that the layout has on each side of the point.

@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use regex::{Captures, Regex, RegexBuilder};
 
 use super::evidence::{UNITS, number as number_of};
-use super::spellings::{Spelling, Table};
+use super::table::{Spelling, Table};
 
 const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::plan::{Fields, Layout, Plan};
+use super::layouts::{Fields, Layout, Layouts};
 use super::shape::{Arrays, Goal};
 use crate::constraint::language::quoted;
 use crate::constraint::limits::{MAX_OPTIONAL_KEYS, MAX_RULE_ITEMS, past_limit};
@@ -17,7 +17,7 @@ use crate::error::Result;
 const MAX_LITERALS: usize = 512;
 
 /// Returns the root's symbol, and the pieces of text that outputs are made of.
-pub fn emit(plan: &Plan, rules: &mut Builder) -> Result<(Symbol, Vec<String>)> {
+pub fn emit(plan: &Layouts, rules: &mut Builder) -> Result<(Symbol, Vec<String>)> {
     let mut emitter = Emitter {
         rules,
         symbols: FxHashMap::default(),

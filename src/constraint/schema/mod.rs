@@ -10,6 +10,7 @@ mod evaluate;
 mod finish;
 mod fold;
 mod formats;
+mod layouts;
 mod monitor;
 mod negate;
 mod node;
@@ -17,7 +18,6 @@ mod numbers;
 mod outline;
 mod part;
 mod pattern;
-mod plan;
 mod printer;
 mod read;
 mod respell;
@@ -50,9 +50,9 @@ use super::Needs;
 use super::rules::{Builder, Rules, Symbol};
 use crate::error::{Error, RefusalKind, Result};
 use document::Document;
+use layouts::{Layout, Layouts};
 use node::Graph;
 use outline::Outline;
-use plan::{Layout, Plan};
 use wording::Wording;
 
 /// A schema's grammar ends with this byte, which no JSON holds. So the end of a bare number is
@@ -94,7 +94,7 @@ impl Schema {
         let document = Document::open(&schema, folder)?;
         let graph = Arc::new(read::read(&document)?);
         let mut rewriter = rewrite::Rewriter::new(&graph);
-        let mut plan = Plan::new(&mut rewriter, keys)?;
+        let mut plan = Layouts::new(&mut rewriter, keys)?;
         let outline = match keys {
             Keys::Listed => Outline::new(&mut plan, &mut rewriter)?.map(Arc::new),
             Keys::Any => None,
@@ -156,7 +156,7 @@ impl Schema {
     /// Adds the grammar of `schema` to a larger one, whose output no check follows.
     pub fn embed(schema: &Value, rules: &mut Builder) -> Result<Symbol> {
         let graph = read::read(&Document::open(&in_standard_form(schema)?, None)?)?;
-        let plan = Plan::new(&mut rewrite::Rewriter::new(&graph), Keys::Listed)?;
+        let plan = Layouts::new(&mut rewrite::Rewriter::new(&graph), Keys::Listed)?;
         let checked = plan.unmet.iter().copied().chain(plan.open_object).min();
         if let Some(node) = checked {
             let reason = "a schema inside a grammar cannot have checks while decoding, as \

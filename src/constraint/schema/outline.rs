@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
-use super::plan::{Fields, Layout, Plan};
+use super::layouts::{Fields, Layout, Layouts};
 use super::rewrite::Rewriter;
 use super::shape::{Arrays, Goal};
 use crate::error::Result;
@@ -66,7 +66,7 @@ struct Tag {
 
 impl Outline {
     /// Changes `plan` to the order of decoding. `None` if that is the order of printing.
-    pub fn new(plan: &mut Plan, rewriter: &mut Rewriter) -> Result<Option<Self>> {
+    pub fn new(plan: &mut Layouts, rewriter: &mut Rewriter) -> Result<Option<Self>> {
         let mut outline = Self {
             root: *plan.layouts.keys().next().expect("the root is planned"),
             ..Self::default()
@@ -119,7 +119,7 @@ impl Outline {
     }
 }
 
-fn find_tag(plan: &Plan, rewriter: &mut Rewriter, variants: &[&Fields]) -> Result<Option<Tag>> {
+fn find_tag(plan: &Layouts, rewriter: &mut Rewriter, variants: &[&Fields]) -> Result<Option<Tag>> {
     let [first, _, ..] = variants else {
         return Ok(None);
     };
@@ -233,7 +233,7 @@ impl Branch {
 }
 
 /// Returns whether anything changed.
-fn rearrange(plan: &mut Plan, goal: Goal, object: &mut Object, tag: Option<&Tag>) -> bool {
+fn rearrange(plan: &mut Layouts, goal: Goal, object: &mut Object, tag: Option<&Tag>) -> bool {
     let mut layouts = std::mem::take(&mut plan.layouts[&goal]);
     let count = objects(&layouts).count();
     let allows_null = |layout: &Layout| matches!(layout, Layout::Exact(value) if value.is_null());

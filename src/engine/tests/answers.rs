@@ -47,19 +47,19 @@ fn job(spec: &Spec, input: &str, task: Task, lead: Lead) -> Job {
 
 /// The outcome, which must be the same on every kind of device, with or without drafts.
 fn outcome_of(model: Fake, job: impl Fn() -> Job) -> Outcome {
-    let device = |change: fn(&mut Traits)| {
+    let device = |change: fn(&mut Capabilities)| {
         let mut fake = model.clone().with(change);
         fake.log = Default::default();
         fake
     };
     let mut first = run(device(|_| ()), plainly(), [job()]);
     let devices = [
-        device(|traits| traits.free_tokens = 16),
-        device(|traits| traits.state_bytes = 500),
-        device(|traits| traits.is_gpu = true),
+        device(|capabilities| capabilities.free_tokens = 16),
+        device(|capabilities| capabilities.state_bytes = 500),
+        device(|capabilities| capabilities.is_gpu = true),
     ];
     for run in devices
-        .map(|fake| run(fake, Settings::default(), [job()]))
+        .map(|fake| run(fake, EngineSettings::default(), [job()]))
         .iter()
         .chain([&first])
     {

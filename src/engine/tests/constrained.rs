@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::fake::babble;
 use super::*;
 use crate::constraint::{Compiler, Spec, Thinking};
+use crate::engine::FinishReason;
 use crate::error::RefusalKind;
-use crate::report::FinishReason;
 
 static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(TOKENIZER.clone()).unwrap());
 
@@ -93,7 +93,7 @@ fn a_spent_budget_names_the_open_value_and_keeps_the_text() {
 #[test]
 fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
     let script = format!(r#"{{"note": "{}"#, "la ".repeat(300));
-    for settings in [plainly(), Settings::default()] {
+    for settings in [plainly(), EngineSettings::default()] {
         let outcome = |text| {
             let fake = Fake::new().running(reciting(&script));
             let mut run = run(fake, settings.clone(), [job(&note(text), 800, None)]);
@@ -122,7 +122,7 @@ fn a_thought_comes_before_a_written_or_a_scored_answer() {
     });
     for spec in [Spec::Regex("yes|no".into()), choice(["yes", "no"])] {
         for fake in [Fake::new(), recurrent()] {
-            let run = run(fake, Settings::default(), [job(&spec, 50, thinking)]);
+            let run = run(fake, EngineSettings::default(), [job(&spec, 50, thinking)]);
             let outcome = &run.outcomes[0];
             assert_eq!(outcome.error, None);
             assert_eq!(outcome.reasoning.as_ref().map(String::len), Some(4));
@@ -166,7 +166,7 @@ fn five_hundred_options_get_their_probabilities_on_any_device() {
     let spec = choice(&options);
     let prompt = job(&spec, 9, None).prompt;
     let expected = Vec::from_iter(options.iter().map(|it| probability(&prompt, it, &options)));
-    let cramped = |fake: Fake| fake.with(|traits| traits.cache_bytes = 8000);
+    let cramped = |fake: Fake| fake.with(|capabilities| capabilities.cache_bytes = 8000);
     let devices = [
         Fake::new(),
         recurrent(),
@@ -175,7 +175,7 @@ fn five_hundred_options_get_their_probabilities_on_any_device() {
     ];
     let first = run(Fake::new(), plainly(), [job(&spec, 9, None)]);
     for fake in devices {
-        let run = run(fake, Settings::default(), [job(&spec, 9, None)]);
+        let run = run(fake, EngineSettings::default(), [job(&spec, 9, None)]);
         assert_eq!(run.outcomes[0].choice, first.outcomes[0].choice);
         assert!(run.log.reads() < 40, "{}", run.log.reads());
     }
@@ -227,9 +227,9 @@ fn a_batch_of_choices_reads_each_prompt_once() {
                 prompt: [vec![97; 50], vec![id; 40]].concat(),
                 ..job(&spec, 9, None)
             });
-            let settings = Settings {
+            let settings = EngineSettings {
                 prefix_cache,
-                ..Settings::default()
+                ..EngineSettings::default()
             };
             let log = run(device(), settings, jobs).log;
             let shared = if prefix_cache { 50 } else { 30 * 50 };

@@ -5,9 +5,9 @@ use rand::prelude::*;
 use super::fake::babble;
 use super::maze::Maze;
 use super::*;
-use crate::backend::{Allowed, Draw, Sampling, sampler};
+use crate::backend::{Allowed, Draw, Sampling, cpu::sampler};
 use crate::constraint::Matcher;
-use crate::report::FinishReason;
+use crate::engine::FinishReason;
 
 #[derive(Clone)]
 pub struct Case {
@@ -134,12 +134,13 @@ fn holds_on(device: impl Fn(&mut StdRng) -> Fake) -> (usize, usize) {
         let random = &mut StdRng::seed_from_u64(seed);
         let count = random.random_range(1..20);
         let cases = cases(random, count);
-        let fake = device(random).with(|traits| {
-            traits.free_tokens = random.random_range(1..12);
-            traits.saturating_tokens = random.random_range(1..70);
-            traits.max_step_tokens = traits.saturating_tokens + random.random_range(0..70);
+        let fake = device(random).with(|capabilities| {
+            capabilities.free_tokens = random.random_range(1..12);
+            capabilities.saturating_tokens = random.random_range(1..70);
+            capabilities.max_step_tokens =
+                capabilities.saturating_tokens + random.random_range(0..70);
         });
-        let settings = Settings {
+        let settings = EngineSettings {
             batch_size: *[None, Some(1), Some(3), Some(50)].choose(random).unwrap(),
             drafts: random.random_ratio(4, 5),
             prefix_cache: random.random_ratio(4, 5),
@@ -175,16 +176,17 @@ fn a_recurrent_model_gives_the_plain_tokens() {
 #[test]
 fn preemption_changes_no_token() {
     assert_tricks_were_used(holds_on(|random| {
-        Fake::new().with(|traits| traits.cache_bytes = random.random_range(7000..14_000))
+        Fake::new()
+            .with(|capabilities| capabilities.cache_bytes = random.random_range(7000..14_000))
     }));
 }
 
 #[test]
 fn a_recurrent_model_short_of_memory_gives_the_plain_tokens() {
     assert_tricks_were_used(holds_on(|random| {
-        recurrent().with(|traits| {
-            traits.state_bytes = random.random_range(1000..7000);
-            traits.cache_bytes = random.random_range(14_000..20_000);
+        recurrent().with(|capabilities| {
+            capabilities.state_bytes = random.random_range(1000..7000);
+            capabilities.cache_bytes = random.random_range(14_000..20_000);
         })
     }));
 }
@@ -197,12 +199,12 @@ fn masks_computed_while_a_gpu_works_change_no_token() {
         } else {
             Fake::new()
         };
-        fake.with(|traits| traits.is_gpu = true)
+        fake.with(|capabilities| capabilities.is_gpu = true)
     }));
 }
 
 #[test]
 fn a_back_end_that_cannot_fork_runs_one_growing_sequence() {
-    let unforked = |_: &mut StdRng| Fake::new().with(|traits| traits.forks = false);
+    let unforked = |_: &mut StdRng| Fake::new().with(|capabilities| capabilities.forks = false);
     assert_eq!(holds_on(unforked), (0, 0));
 }

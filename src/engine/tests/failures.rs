@@ -13,7 +13,7 @@ fn error_kinds(run: &Run) -> Vec<Option<ErrorKind>> {
 
 #[test]
 fn bad_jobs_fail_alone() {
-    let fake = Fake::new().with(|traits| traits.cache_bytes = 6000);
+    let fake = Fake::new().with(|capabilities| capabilities.cache_bytes = 6000);
     let fake = fake.running(|seen| match seen[0] as u8 {
         b'N' => vec![f32::NAN; LOGITS],
         b'L' => reciting(&"x".repeat(500))(seen),
@@ -26,7 +26,7 @@ fn bad_jobs_fail_alone() {
         .zip(prompts)
         .map(|(id, it)| Job::new(id, tokens(it), 300));
     let foreign = Job::new(8, vec![97, 300], 5);
-    let run = run(fake, Settings::default(), jobs.chain([foreign]));
+    let run = run(fake, EngineSettings::default(), jobs.chain([foreign]));
     use ErrorKind::*;
     let expected = [
         None,
@@ -59,7 +59,7 @@ fn text_held_back_for_a_stop_string_or_a_character_is_streamed_in_the_end() {
 }
 
 fn gpu() -> Fake {
-    Fake::new().with(|traits| traits.is_gpu = true)
+    Fake::new().with(|capabilities| capabilities.is_gpu = true)
 }
 
 fn plan(gpu: Result<Fake>, demanded: bool) -> GpuPlan {
@@ -74,7 +74,7 @@ fn plan(gpu: Result<Fake>, demanded: bool) -> GpuPlan {
 }
 
 fn open(plan: GpuPlan) -> Result<Engine> {
-    Engine::on_gpu(plan, TOKENIZER.clone(), Settings::default())
+    Engine::on_gpu(plan, TOKENIZER.clone(), EngineSettings::default())
 }
 
 /// Each with a word of its reason.
@@ -119,7 +119,7 @@ fn a_gpu_that_fails_hands_every_line_to_the_cpu() {
         assert!(given.contains(reason), "{given}");
         assert_eq!(Vec::from_iter(notices), [given]);
         let longest = run.outcomes.iter().max_by_key(|it| it.tokens.len());
-        assert!(!engine.traits().is_gpu && !longest.unwrap().used_gpu);
+        assert!(!engine.capabilities().is_gpu && !longest.unwrap().used_gpu);
     }
 }
 

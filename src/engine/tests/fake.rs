@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use crate::backend::{
-    Backend, OpTiming, PAGE_TOKENS, PageId, Pick, StateId, Step, Traits, Want, sampler,
+    Backend, Capabilities, OpTiming, PAGE_TOKENS, PageId, ReadRequest, ReadResult, StateId, Step,
+    cpu::sampler,
 };
 use crate::error::{ErrorKind, Result};
 
@@ -63,7 +64,7 @@ impl Log {
 
 #[derive(Clone)]
 pub struct Fake {
-    pub traits: Traits,
+    pub capabilities: Capabilities,
     pub model: Model,
     /// The step, from 0, at which the device breaks.
     pub breaks_at: Option<usize>,
@@ -76,7 +77,7 @@ pub struct Fake {
 impl Fake {
     pub fn new() -> Self {
         Self {
-            traits: Traits {
+            capabilities: Capabilities {
                 device: "fake".into(),
                 is_gpu: false,
                 vocabulary: LOGITS,
@@ -98,8 +99,8 @@ impl Fake {
         }
     }
 
-    pub fn with(mut self, change: impl FnOnce(&mut Traits)) -> Self {
-        change(&mut self.traits);
+    pub fn with(mut self, change: impl FnOnce(&mut Capabilities)) -> Self {
+        change(&mut self.capabilities);
         self
     }
 
@@ -124,11 +125,11 @@ impl Fake {
                 self.page(page)[slot] = token;
             }
         }
-        assert!(written.len() <= self.traits.max_step_tokens);
+        assert!(written.len() <= self.capabilities.max_step_tokens);
     }
 
     fn check_order(&self, step: &Step, log: &Log) {
-        if !self.traits.forks {
+        if !self.capabilities.forks {
             let last = log.steps.last().map(|step| &step.spans[0]);
             let end = last.map_or(0, |span| span.start + span.tokens.len());
             assert!(step.spans.len() == 1 && [0, end].contains(&step.spans[0].start));
@@ -145,8 +146,8 @@ impl Fake {
 }
 
 impl Backend for Fake {
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     fn forward(&mut self, step: &Step) -> Result<()> {
@@ -160,7 +161,7 @@ impl Backend for Fake {
         self.logits.clear();
         for span in &step.spans {
             let mut found: Vec<u32> = span.pages.iter().flat_map(|&id| *self.page(id)).collect();
-            if self.traits.state_bytes > 0 {
+            if self.capabilities.state_bytes > 0 {
                 let state = self.states.entry(span.state).or_insert(1);
                 let before = if span.start == 0 { 0 } else { *state };
                 if before != hash(0, &found[..span.start]) {
@@ -174,21 +175,25 @@ impl Backend for Fake {
         log.steps.push(step.clone());
         log.pages = self.pages.keys().max().map_or(0, |id| *id as usize + 1);
         log.states = self.states.keys().max().map_or(0, |id| *id as usize + 1);
-        let bytes = log.pages * self.traits.page_bytes + log.states * self.traits.state_bytes;
-        assert!(bytes <= self.traits.cache_bytes, "the cache has overflowed");
+        let bytes =
+            log.pages * self.capabilities.page_bytes + log.states * self.capabilities.state_bytes;
+        assert!(
+            bytes <= self.capabilities.cache_bytes,
+            "the cache has overflowed"
+        );
         Ok(())
     }
 
-    fn pick(&mut self, wants: &[Want]) -> Result<Vec<Pick>> {
-        assert_eq!(wants.len(), self.logits.len());
-        let pairs = wants.iter().zip(&self.logits);
+    fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
+        assert_eq!(requests.len(), self.logits.len());
+        let pairs = requests.iter().zip(&self.logits);
         pairs
-            .map(|(want, logits)| sampler::answer(want, logits))
+            .map(|(request, logits)| sampler::answer(request, logits))
             .collect()
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId, tokens: usize) -> Result<()> {
-        assert!(self.traits.forks && from != to);
+        assert!(self.capabilities.forks && from != to);
         let mut page = self.pages[&from];
         page[tokens..].fill(UNWRITTEN);
         *self.page(to) = page;
@@ -196,7 +201,7 @@ impl Backend for Fake {
     }
 
     fn copy_state(&mut self, from: StateId, to: StateId) -> Result<()> {
-        assert!(self.traits.forks && from != to);
+        assert!(self.capabilities.forks && from != to);
         self.states.insert(to, self.states[&from]);
         Ok(())
     }

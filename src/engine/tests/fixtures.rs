@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::backend::Sampling;
 use crate::backend::cpu::Cpu;
+use crate::backend::{Sampling, candle};
 use crate::constraint::{Compiler, Spec};
 use crate::weights::Checkpoint;
 use crate::{model, source};
@@ -48,9 +48,9 @@ fn batch(tokenizer: &Tokenizer, compiler: &Compiler) -> Vec<Job> {
 
 fn a_batch_equals_its_one_shots(fixture: &str) {
     let path = format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"));
-    let files = source::resolve(&path, true, &mut |_| ()).unwrap();
+    let files = source::local(&path).unwrap();
     let checkpoint = Checkpoint::open(&files).unwrap();
-    let program = Arc::new(model::program(&checkpoint.header, &checkpoint).unwrap());
+    let program = Arc::new(model::program(&checkpoint.header.spec, &checkpoint).unwrap());
     let tokenizer = Arc::new(Tokenizer::load(&files).unwrap());
     let compiler = Compiler::new(tokenizer.clone()).unwrap();
     let outcomes = |settings, threads| {
@@ -61,9 +61,9 @@ fn a_batch_equals_its_one_shots(fixture: &str) {
     };
     let alone = outcomes(plainly(), 1);
     for (batch_size, threads) in [(None, 2), (Some(1), 1)] {
-        let settings = Settings {
+        let settings = EngineSettings {
             batch_size,
-            ..Settings::default()
+            ..EngineSettings::default()
         };
         let together = outcomes(settings, threads);
         assert!(together[7].tokens_cached > 0);
@@ -102,14 +102,19 @@ fn longrope_follows_the_length_of_each_sequence() {
         ["tokens", "positions"].map(|name| bytemuck::pod_collect_to_vec(bytes(name)));
     let logits: Vec<f32> = bytemuck::pod_collect_to_vec(bytes("logits"));
 
-    let files = source::resolve(&format!("{folder}/phi3"), true, &mut |_| ()).unwrap();
+    let files = source::local(format!("{folder}/phi3")).unwrap();
     let checkpoint = Checkpoint::open(&files).unwrap();
-    let program = Arc::new(model::program(&checkpoint.header, &checkpoint).unwrap());
+    let program = Arc::new(model::program(&checkpoint.header.spec, &checkpoint).unwrap());
     let tokenizer = Arc::new(Tokenizer::load(&files).unwrap());
     let backends: [&dyn Fn() -> Box<dyn Backend>; 2] =
         [&|| Box::new(Cpu::new(program.clone(), 1).unwrap()), &|| {
-            let threads = candle_core::utils::get_num_threads();
-            model::candle::load(&checkpoint, model::candle::Device::Cpu, 64, threads).unwrap()
+            candle::load(
+                &checkpoint,
+                Some((*program).clone()),
+                candle::Device::Cpu,
+                64,
+            )
+            .unwrap()
         }];
     for backend in backends {
         let outcomes = |prompts: Vec<Vec<u32>>, max_tokens| {
@@ -117,7 +122,7 @@ fn longrope_follows_the_length_of_each_sequence() {
                 logprobs: 5,
                 ..Job::new(id, prompt, max_tokens)
             };
-            let mut engine = Engine::new(backend(), tokenizer.clone(), Settings::default());
+            let mut engine = Engine::new(backend(), tokenizer.clone(), EngineSettings::default());
             let jobs = (0..).zip(prompts).map(job);
             drive(&mut engine, jobs).unwrap().outcomes
         };

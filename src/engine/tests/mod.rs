@@ -46,13 +46,13 @@ impl Run {
         let (mut tokens, mut answer) = (Vec::new(), String::new());
         for event in &self.events {
             match event {
-                Event::Token {
-                    job,
+                Event::Token(TokenEvent {
+                    request: job,
                     index,
                     token,
                     text,
                     thought,
-                } if *job == id => {
+                }) if *job == id => {
                     assert_eq!(*index, tokens.len());
                     tokens.push(*token);
                     answer += if *thought { "" } else { text };
@@ -85,7 +85,7 @@ fn drive(engine: &mut Engine, jobs: impl IntoIterator<Item = Job>) -> Result<Run
     panic!("the engine makes no progress");
 }
 
-fn run(fake: Fake, settings: Settings, jobs: impl IntoIterator<Item = Job>) -> Run {
+fn run(fake: Fake, settings: EngineSettings, jobs: impl IntoIterator<Item = Job>) -> Run {
     let log = fake.log.clone();
     let mut engine = Engine::new(Box::new(fake), TOKENIZER.clone(), settings);
     let mut run = drive(&mut engine, jobs).unwrap();
@@ -93,8 +93,8 @@ fn run(fake: Fake, settings: Settings, jobs: impl IntoIterator<Item = Job>) -> R
     run
 }
 
-fn plainly() -> Settings {
-    Settings {
+fn plainly() -> EngineSettings {
+    EngineSettings {
         batch_size: Some(1),
         drafts: false,
         prefix_cache: false,
@@ -103,5 +103,5 @@ fn plainly() -> Settings {
 }
 
 fn recurrent() -> Fake {
-    Fake::new().with(|traits| traits.state_bytes = 500)
+    Fake::new().with(|capabilities| capabilities.state_bytes = 500)
 }

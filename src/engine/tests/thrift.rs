@@ -20,9 +20,11 @@ fn sharing(prefix: &[u32], id: u32, max_tokens: usize) -> Job {
 fn lines_that_start_together_compute_their_prefix_once_to_the_token() {
     for fake in [Fake::new(), recurrent()] {
         for is_gpu in [false, true] {
-            let fake = fake.clone().with(|traits| traits.is_gpu = is_gpu);
+            let fake = fake
+                .clone()
+                .with(|capabilities| capabilities.is_gpu = is_gpu);
             let jobs = (0..40).map(|id| sharing(&text(90, 201), id, 1));
-            let run = run(fake, Settings::default(), jobs);
+            let run = run(fake, EngineSettings::default(), jobs);
             assert_eq!(run.log.tokens(), 201 + 40 * 10);
             assert!(run.outcomes[1..].iter().all(|it| it.tokens_cached == 201));
         }
@@ -32,7 +34,7 @@ fn lines_that_start_together_compute_their_prefix_once_to_the_token() {
 #[test]
 fn prefixes_that_take_turns_on_a_live_stream_are_both_kept() {
     for fake in [Fake::new(), recurrent()] {
-        let mut engine = Engine::new(Box::new(fake), TOKENIZER.clone(), Settings::default());
+        let mut engine = Engine::new(Box::new(fake), TOKENIZER.clone(), EngineSettings::default());
         let mut cached = (0..8).map(|id| {
             let job = sharing(&text(90 + id % 2, 100), id, 3);
             drive(&mut engine, [job]).unwrap().outcomes[0].tokens_cached
@@ -46,7 +48,7 @@ fn memory_does_not_grow_with_the_number_of_lines() {
     for fake in [Fake::new, recurrent] {
         let peak = |lines| {
             let jobs = (0..lines).map(|id| sharing(&text(id / 3, 70), id, 4));
-            let log = run(fake(), Settings::default(), jobs).log;
+            let log = run(fake(), EngineSettings::default(), jobs).log;
             log.pages + log.states
         };
         assert!(peak(600) <= peak(150) + 2);
@@ -56,9 +58,9 @@ fn memory_does_not_grow_with_the_number_of_lines() {
 #[test]
 fn lines_that_share_nothing_reuse_one_anothers_pages() {
     let jobs = (0..20).map(|id| Job::new(id.into(), text(id, 90), 2));
-    let one_by_one = Settings {
+    let one_by_one = EngineSettings {
         batch_size: Some(1),
-        ..Settings::default()
+        ..EngineSettings::default()
     };
     assert_eq!(run(Fake::new(), one_by_one, jobs).log.pages, 3);
 }
@@ -68,7 +70,7 @@ fn the_queue_has_a_cap() {
     let mut engine = Engine::new(
         Box::new(Fake::new()),
         TOKENIZER.clone(),
-        Settings::default(),
+        EngineSettings::default(),
     );
     let taken = (0..1000).take_while(|&id| {
         engine.submit(Job::new(id, vec![97], 1));
@@ -80,8 +82,8 @@ fn the_queue_has_a_cap() {
 #[test]
 fn a_batch_fills_steps_to_saturation_and_no_further() {
     let jobs = (0..60).map(|id| Job::new(id.into(), text(id, 40), 4));
-    let small = Fake::new().with(|traits| traits.saturating_tokens = 8);
-    let run = run(small, Settings::default(), jobs);
+    let small = Fake::new().with(|capabilities| capabilities.saturating_tokens = 8);
+    let run = run(small, EngineSettings::default(), jobs);
     let size = |step: &crate::backend::Step| step.spans.iter().map(|it| it.tokens.len()).sum();
     let sizes: Vec<usize> = run.log.steps.iter().map(size).collect();
     assert!(sizes[1..40].iter().all(|&size| size == 32), "{sizes:?}");
@@ -90,12 +92,12 @@ fn a_batch_fills_steps_to_saturation_and_no_further() {
 
 #[test]
 fn a_gpu_is_fed_hundreds_of_sequences_a_step() {
-    let gpu = Fake::new().with(|traits| {
-        traits.is_gpu = true;
-        traits.max_step_tokens = 2048;
+    let gpu = Fake::new().with(|capabilities| {
+        capabilities.is_gpu = true;
+        capabilities.max_step_tokens = 2048;
     });
     let jobs = (0..400).map(|id| sharing(&text(90, 40), id, 6));
-    let steps = run(gpu, Settings::default(), jobs).log.steps;
+    let steps = run(gpu, EngineSettings::default(), jobs).log.steps;
     assert_eq!(steps.iter().map(|it| it.spans.len()).max(), Some(256));
 }
 
@@ -121,7 +123,11 @@ fn copying_from_the_prompt_takes_few_steps() {
     let passage = "It was the best of quays, where ships from Oslo would unload by night.";
     for fake in [Fake::new(), recurrent()] {
         let job = Job::new(0, tokens(&format!("{passage} Again:\n")), 100);
-        let run = run(fake.running(reciting(passage)), Settings::default(), [job]);
+        let run = run(
+            fake.running(reciting(passage)),
+            EngineSettings::default(),
+            [job],
+        );
         assert_eq!(run.outcomes[0].text, passage);
         assert!(run.log.steps.len() * 3 < passage.len());
     }
@@ -134,17 +140,17 @@ fn guesses_that_keep_failing_are_given_up() {
         logits[97 + (fake::hash(0, seen) >> 20) as usize % 26] = 10.0;
         logits
     };
-    let fake = Fake::new().with(|traits| traits.free_tokens = 1);
+    let fake = Fake::new().with(|capabilities| capabilities.free_tokens = 1);
     let job = Job::new(0, text(1, 300), 600);
-    let log = run(fake.running(unguessable), Settings::default(), [job]).log;
+    let log = run(fake.running(unguessable), EngineSettings::default(), [job]).log;
     assert!(log.tokens() < 900 + 40, "{}", log.tokens());
 }
 
 #[test]
 fn a_trace_accounts_for_every_token() {
-    let settings = Settings {
+    let settings = EngineSettings {
         trace: true,
-        ..Settings::default()
+        ..EngineSettings::default()
     };
     let run = run(Fake::new(), settings, [Job::new(0, text(1, 300), 30)]);
     let (mut fed, mut chosen, mut progress) = (0, Vec::new(), Vec::new());

@@ -11,7 +11,7 @@ mod starcoder;
 
 use std::fmt;
 
-pub use family::{ActivationFunction, Family, FeedForward, Layers, QueryKeyNorms};
+pub use family::{Family, LayerPattern, alternating};
 
 use super::Container;
 use crate::error::{ErrorKind, Result};
@@ -72,7 +72,7 @@ impl Architecture {
     }
 
     pub fn is_hybrid(self) -> bool {
-        self.family().layers == Layers::Hybrid
+        self.family().pattern == LayerPattern::Hybrid
     }
 
     pub fn has_experts(self) -> bool {

@@ -2,21 +2,20 @@
 
 use serde_json::json;
 
-use super::llama::PLAIN;
-use super::{ActivationFunction, Family, FeedForward};
-use crate::weights::Part;
+use super::family::*;
+use crate::weights::{Activation, Part};
 
-pub const STARCODER2: Family = Family {
-    name: "starcoder2",
-    model_types: &["starcoder2"],
-    layer_norms: true,
-    feed_forward: FeedForward::Ungated,
-    activation: ActivationFunction::GeluTanh,
-    candle_has_variants: true,
-    config_defaults: || json!({"norm_epsilon": 1e-5}),
-    folder_names: &[(Part::Up, "mlp.c_fc"), (Part::Down, "mlp.c_proj")],
-    tied_by_default: true,
+pub const STARCODER2: Family = {
+    let mut it = PLAIN;
+    (it.name, it.model_types) = ("starcoder2", &["starcoder2"]);
+    it.model.layer_norms = true;
+    it.layer.gated = false;
+    it.layer.activation = Activation::GeluTanh;
+    it.folder.candle_has_variants = true;
+    it.folder.defaults = || json!({"norm_epsilon": 1e-5});
+    it.folder.names = &[(Part::Up, "mlp.c_fc"), (Part::Down, "mlp.c_proj")];
+    it.folder.tied_by_default = true;
     // llama.cpp's converter leaves out the window that every size was trained with.
-    gguf_window: 4096,
-    ..PLAIN
+    it.gguf.window = 4096;
+    it
 };

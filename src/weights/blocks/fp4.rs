@@ -8,9 +8,6 @@ use crate::weights::Unpacked;
 /// Twice the value of each 4-bit float.
 pub const FP4_VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
-/// The deviation of `FP4_VALUES`.
-const DEVIATION: f32 = 5.9;
-
 /// An NVFP4 scale has the bits that follow a half float's sign and top exponent bit. This makes up
 /// for the other exponent bias, and for the doubled values.
 pub const NVFP4_UNIT: f32 = 128.0;
@@ -27,10 +24,6 @@ pub fn mxfp4(block: &[u8], output: &mut Unpacked) {
     });
 }
 
-pub fn set_exponent(block: &mut [u8], deviation: f32) {
-    block[0] = (128.0 + (deviation / DEVIATION).log2()).round() as u8;
-}
-
 /// Group scales 4, codes 32.
 pub fn nvfp4(block: &[u8], output: &mut Unpacked) {
     for (&scale, codes) in block[..4].iter().zip(block[4..].chunks_exact(8)) {
@@ -39,9 +32,4 @@ pub fn nvfp4(block: &[u8], output: &mut Unpacked) {
         let scale = f16::from_bits(u16::from(bits) << 7).to_f32() * NVFP4_UNIT;
         output.push(scale, 0.0, |i| FP4_VALUES[field::<4, 8>(codes, i) as usize]);
     }
-}
-
-pub fn set_group_scales(block: &mut [u8], deviation: f32) {
-    let bits = f16::from_f32(deviation / DEVIATION / NVFP4_UNIT).to_bits();
-    block[..4].fill(((bits + 64) >> 7) as u8);
 }

@@ -6,14 +6,13 @@ mod fp4;
 mod iq4;
 mod k_quants;
 mod plain;
-mod scales;
 mod ternary;
+mod unpacked;
 
 pub use fp4::{FP4_VALUES, NVFP4_UNIT};
 pub use iq4::IQ4_VALUES;
-use scales::Scales::{self, Half, Other, Pair};
 
-use super::Unpacked;
+pub use unpacked::Unpacked;
 
 struct Row {
     name: &'static str,
@@ -25,12 +24,11 @@ struct Row {
     has_minimum: bool,
     /// Appends one block's groups.
     unpack: fn(&[u8], &mut Unpacked),
-    scales: Scales,
 }
 
 macro_rules! block_formats {
     ($($variant:ident $name:literal $id:literal $weights:literal $bytes:literal $group:literal
-       $code_bits:literal $has_minimum:literal $unpack:path, $scales:expr;)*) => {
+       $code_bits:literal $has_minimum:literal $unpack:path;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum BlockFormat { $($variant),* }
 
@@ -40,29 +38,29 @@ macro_rules! block_formats {
 
         const ROWS: &[Row] = &[$(Row {
             name: $name, id: $id, weights: $weights, bytes: $bytes, group: $group,
-            code_bits: $code_bits, has_minimum: $has_minimum, unpack: $unpack, scales: $scales,
+            code_bits: $code_bits, has_minimum: $has_minimum, unpack: $unpack,
         }),*];
     };
 }
 
 block_formats! {
-    //    name      id weights bytes group bits minimum routine          random scales
-    Q4_0  "Q4_0"     2    32     18   32    4    false  plain::q4_0,     Half(0, 4.6);
-    Q4_1  "Q4_1"     3    32     20   32    4    true   plain::q4_1,     Pair(0, 4.6, -7.5);
-    Q5_0  "Q5_0"     6    32     22   32    5    false  plain::q5_0,     Half(0, 9.2);
-    Q5_1  "Q5_1"     7    32     24   32    5    true   plain::q5_1,     Pair(0, 9.2, -15.5);
-    Q8_0  "Q8_0"     8    32     34   32    8    false  plain::q8_0,     Half(0, 74.0);
-    Q2K   "Q2_K"    10   256     84   16    2    true   k_quants::q2_k,  Pair(80, 14.0, 1.5);
-    Q3K   "Q3_K"    11   256    110   16    3    false  k_quants::q3_k,  Half(108, 43.0);
-    Q4K   "Q4_K"    12   256    144   32    4    true   k_quants::q4_k,  Pair(0, 258.0, 7.5);
-    Q5K   "Q5_K"    13   256    176   32    5    true   k_quants::q5_k,  Pair(0, 527.0, 15.5);
-    Q6K   "Q6_K"    14   256    210   16    6    false  k_quants::q6_k,  Half(208, 1367.0);
-    Iq4Nl "IQ4_NL"  20    32     18   32    8    false  iq4::iq4_nl,     Half(0, 68.0);
-    Iq4Xs "IQ4_XS"  23   256    136   32    8    false  iq4::iq4_xs,     Half(0, 1260.0);
-    Mxfp4 "MXFP4"   39    32     17   32    5    false  fp4::mxfp4,      Other(fp4::set_exponent);
-    Nvfp4 "NVFP4"   40    64     36   16    5    false  fp4::nvfp4,      Other(fp4::set_group_scales);
-    Tq1_0 "TQ1_0"   34   256     54   32    2    false  ternary::tq1_0,  Half(52, 0.82);
-    Tq2_0 "TQ2_0"   35   256     66   32    3    false  ternary::tq2_0,  Half(64, 1.22);
+    //    name      id weights bytes group bits minimum routine
+    Q4_0  "Q4_0"     2    32     18   32    4    false  plain::q4_0;
+    Q4_1  "Q4_1"     3    32     20   32    4    true   plain::q4_1;
+    Q5_0  "Q5_0"     6    32     22   32    5    false  plain::q5_0;
+    Q5_1  "Q5_1"     7    32     24   32    5    true   plain::q5_1;
+    Q8_0  "Q8_0"     8    32     34   32    8    false  plain::q8_0;
+    Q2K   "Q2_K"    10   256     84   16    2    true   k_quants::q2_k;
+    Q3K   "Q3_K"    11   256    110   16    3    false  k_quants::q3_k;
+    Q4K   "Q4_K"    12   256    144   32    4    true   k_quants::q4_k;
+    Q5K   "Q5_K"    13   256    176   32    5    true   k_quants::q5_k;
+    Q6K   "Q6_K"    14   256    210   16    6    false  k_quants::q6_k;
+    Iq4Nl "IQ4_NL"  20    32     18   32    8    false  iq4::iq4_nl;
+    Iq4Xs "IQ4_XS"  23   256    136   32    8    false  iq4::iq4_xs;
+    Mxfp4 "MXFP4"   39    32     17   32    5    false  fp4::mxfp4;
+    Nvfp4 "NVFP4"   40    64     36   16    5    false  fp4::nvfp4;
+    Tq1_0 "TQ1_0"   34   256     54   32    2    false  ternary::tq1_0;
+    Tq2_0 "TQ2_0"   35   256     66   32    3    false  ternary::tq2_0;
 }
 
 impl BlockFormat {
@@ -116,10 +114,5 @@ impl BlockFormat {
     pub fn unpack<'a>(self, blocks: impl Iterator<Item = &'a [u8]>, output: &mut Unpacked) {
         output.restart(self.group());
         blocks.for_each(|block| (ROWS[self as usize].unpack)(block, output));
-    }
-
-    /// Overwrites the scales of a block of random bytes, so that its values have about this deviation.
-    pub(super) fn set_scales(self, block: &mut [u8], deviation: f32) {
-        ROWS[self as usize].scales.set(block, deviation);
     }
 }

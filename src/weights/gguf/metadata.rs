@@ -139,20 +139,6 @@ impl Metadata {
         })
     }
 
-    /// The whole file, for a library that reads GGUF itself.
-    pub fn file(&self) -> &[u8] {
-        &self.file
-    }
-
-    pub fn contains(&self, key: &str) -> bool {
-        self.entries.contains_key(key)
-    }
-
-    /// The length of a list, without reading it.
-    pub fn length(&self, key: &str) -> Option<usize> {
-        self.entries.get(key).map(|entry| entry.count)
-    }
-
     pub fn string(&self, key: &str) -> Result<Option<&str>> {
         only(key, self.strings(key)?)
     }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use cursor::corrupt;
 pub use metadata::Metadata;
-pub(super) use settings::{Keys, header};
+pub(super) use settings::header;
 
 use super::{Bytes, Catalog, in_file};
 use crate::error::Result;

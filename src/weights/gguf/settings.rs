@@ -3,16 +3,16 @@
 use super::Metadata;
 use super::cursor::corrupt;
 use crate::error::Result;
-use crate::weights::architecture::Layers;
-use crate::weights::header::{MAX_LAYERS, within};
+use crate::weights::architecture::{LayerPattern, alternating};
+use crate::weights::bounds::{MAX_LAYERS, within};
 use crate::weights::settings::Settings;
 use crate::weights::{
-    Architecture, BlockFormat, Catalog, Container, DeltaNetSizes, Element, ExpertSizes, Header,
-    Mixer, RopeScaling, Rotation,
+    Architecture, AttentionSpec, BlockFormat, Catalog, Container, DeltaNetSizes, Element,
+    ExpertSizes, Header, Mixer, ModelSpec, RopeScaling, Rotation,
 };
 
 /// The keys under one architecture's prefix.
-pub struct Keys<'a> {
+struct Keys<'a> {
     metadata: &'a Metadata,
     catalog: &'a Catalog,
     architecture: Architecture,
@@ -28,7 +28,7 @@ impl Settings for Keys<'_> {
         let sizes = self.metadata.integers(&self.full(key))?;
         let largest = sizes.into_iter().flatten().max();
         largest
-            .map(|size| usize::try_from(size).map_err(|_| self.unsupported(key, size, "a size")))
+            .map(|size| usize::try_from(size).map_err(|_| self.unsupported(key, &size, "a size")))
             .transpose()
     }
 
@@ -68,38 +68,41 @@ pub fn header(metadata: &Metadata, catalog: &Catalog) -> Result<Header> {
             .iter()
             .any(|(_, tensor)| tensor.element == Element::Block(*format))
     };
-    let mut header = Header {
-        architecture,
-        container: Container::Gguf,
-        quantizer: None,
-        block_formats: BlockFormat::ALL.into_iter().filter(occurs).collect(),
-        context_length,
-        vocabulary: catalog.get("token_embd.weight")?.shape[0],
-        hidden,
-        feed_forward: keys.size_or("feed_forward_length", 0)?,
-        layers: keys.layers()?,
+    let family = architecture.family();
+    let attention = AttentionSpec {
         heads,
         kv_heads: keys.size_or("attention.head_count_kv", heads)?,
         head_size,
-        attention_scale: (head_size as f32).sqrt().recip(),
-        attention_cap: None,
+        scale: (head_size as f32).sqrt().recip(),
+        cap: None,
+        window: None,
+        rotation: keys.rotation(head_size, context_length)?,
+        form: family.attention,
+    };
+    let feed_forward = keys.size_or("feed_forward_length", 0)?;
+    let mut spec = ModelSpec {
+        context_length,
+        vocabulary: catalog.get("token_embd.weight")?.shape[0],
+        hidden,
+        layers: family.layers(keys.mixers(attention)?, feed_forward, keys.experts()?),
+        tied_embedding: !catalog.contains("output.weight"),
         logit_cap: None,
         norm_epsilon: match keys.optional_number("attention.layer_norm_epsilon")? {
             Some(epsilon) => epsilon,
             None => keys.number("attention.layer_norm_rms_epsilon")?,
         },
-        rotation: keys.rotation(head_size, context_length)?,
-        window_rotation: None,
-        tied_embedding: !catalog.contains("output.weight"),
-        experts: keys.experts()?,
-        delta_net: architecture
-            .is_hybrid()
-            .then(|| keys.delta_net())
-            .transpose()?,
-        variant: None,
+        form: family.model,
     };
-    (architecture.family().amend_gguf)(&keys, &mut header)?;
-    Ok(header)
+    (family.gguf.amend)(&keys, &mut spec)?;
+    spec.check()?;
+    Ok(Header {
+        architecture,
+        container: Container::Gguf,
+        quantizer: None,
+        block_formats: BlockFormat::ALL.into_iter().filter(occurs).collect(),
+        spec,
+        variant: None,
+    })
 }
 
 impl Keys<'_> {
@@ -107,38 +110,35 @@ impl Keys<'_> {
         format!("{}.{key}", self.architecture)
     }
 
-    fn layers(&self) -> Result<Vec<Mixer>> {
+    fn mixers(&self, attention: AttentionSpec) -> Result<Vec<Mixer>> {
         let count = self
             .size("block_count")?
             .saturating_sub(self.size_or("nextn_predict_layers", 0)?);
         within("the number of layers", count, MAX_LAYERS)?;
-        let usual = self.architecture.family().gguf_window;
-        let window = self.size_or("attention.sliding_window", usual)?;
-        let sliding = Mixer::Attention {
-            window: (window > 0).then_some(window),
-        };
-        let pattern = self
-            .metadata
-            .integers(&self.full("attention.sliding_window_pattern"))?;
-        Ok(
-            match (self.architecture.family().layers, pattern.as_deref()) {
-                (Layers::Hybrid, _) => Mixer::DeltaNet
-                    .between_full_layers(self.size_or("full_attention_interval", 4)?, count),
-                (_, Some(&[period])) => sliding.between_full_layers(period as usize, count),
-                (_, Some(slides)) if slides.len() == count => slides
-                    .iter()
-                    .map(|&slides| if slides == 0 { Mixer::FULL } else { sliding })
-                    .collect(),
-                (Layers::FullEvery(period), _) => sliding.between_full_layers(period, count),
-                _ => vec![sliding; count],
-            },
-        )
+        let family = self.architecture.family();
+        let window = self.size_or("attention.sliding_window", family.gguf.window)?;
+        let [sliding, full] = [attention.sliding(window), attention].map(Mixer::Attention);
+        let key = self.full("attention.sliding_window_pattern");
+        let listed = self.metadata.integers(&key)?;
+        Ok(match (family.pattern, listed.as_deref()) {
+            (LayerPattern::Hybrid, _) => {
+                let period = self.size_or("full_attention_interval", 4)?;
+                alternating(&Mixer::DeltaNet(self.delta_net()?), &full, period, count)
+            }
+            (_, Some(&[period])) => alternating(&sliding, &full, period as usize, count),
+            (_, Some(slides)) if slides.len() == count => {
+                let mixer = |&slides| if slides == 0 { &full } else { &sliding };
+                slides.iter().map(mixer).cloned().collect()
+            }
+            (LayerPattern::FullEvery(period), _) => alternating(&sliding, &full, period, count),
+            _ => vec![sliding; count],
+        })
     }
 
     fn rotation(&self, head_size: usize, context_length: usize) -> Result<Rotation> {
         let base = self.number_or("rope.freq_base", 1e4)?;
         let mut rotation = Rotation::plain(base, self.size_or("rope.dimension_count", head_size)?);
-        rotation.interleaved = self.architecture.family().interleaved_in_gguf;
+        rotation.interleaved = self.architecture.family().gguf.interleaved_rope;
         rotation.magnitude = self.number_or("rope.scaling.attn_factor", 1.0)?;
         let original = self.size_or("rope.scaling.original_context_length", context_length)?;
         let factor = self.number_or(
@@ -181,7 +181,7 @@ impl Keys<'_> {
             Some(other) => {
                 return Err(self.unsupported(
                     "rope.scaling.type",
-                    other,
+                    &other,
                     "none, linear, yarn or longrope",
                 ));
             }
@@ -193,7 +193,7 @@ impl Keys<'_> {
         if !self.architecture.has_experts() {
             return match self.size_or("expert_count", 0)? {
                 0 => Ok(None),
-                count => Err(self.unsupported("expert_count", count, "none in this architecture")),
+                count => Err(self.unsupported("expert_count", &count, "none in this architecture")),
             };
         }
         Ok(Some(ExpertSizes {

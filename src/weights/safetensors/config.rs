@@ -49,7 +49,7 @@ impl Config {
         let expected = expected.into();
         match self.values.get(key) {
             Some(found) if *found != expected => {
-                Err(self.unsupported(key, found, &expected.to_string()))
+                Err(self.unsupported(key, &found, &expected.to_string()))
             }
             _ => Ok(()),
         }

@@ -48,27 +48,27 @@ impl Packer {
         {
             "awq" => match lowercase("version")?.or(layout.clone()) {
                 Some(version) if version != "gemm" => {
-                    return Err(settings.unsupported("version", version, "AWQ's gemm"));
+                    return Err(settings.unsupported("version", &version, "AWQ's gemm"));
                 }
-                _ if bits != 4 => return Err(settings.unsupported("bits", bits, "4 for AWQ")),
+                _ if bits != 4 => return Err(settings.unsupported("bits", &bits, "4 for AWQ")),
                 _ => Quantizer::Awq,
             },
             "gptq" => match layout.as_deref() {
                 _ if settings.get("is_marlin_format")? == Some(true) => {
                     return Err(settings.unsupported(
                         "is_marlin_format",
-                        true,
+                        &true,
                         "plain GPTQ, not Marlin",
                     ));
                 }
                 None | Some("gptq" | "gptq_v2") if matches!(bits, 4 | 8) => Quantizer::Gptq,
                 None | Some("gptq" | "gptq_v2") => {
-                    return Err(settings.unsupported("bits", bits, "4 or 8 for GPTQ"));
+                    return Err(settings.unsupported("bits", &bits, "4 or 8 for GPTQ"));
                 }
                 Some(other) => {
                     return Err(settings.unsupported(
                         "checkpoint_format",
-                        other,
+                        &other,
                         "gptq or gptq_v2",
                     ));
                 }
@@ -77,14 +77,14 @@ impl Packer {
                 let overrides = settings.values.values().map(|module| module.get("mode"));
                 let mut modes = overrides.chain([settings.values.get("mode")]).flatten();
                 match modes.find(|mode| *mode != "affine") {
-                    Some(mode) => return Err(settings.unsupported("mode", mode, "MLX's affine")),
+                    Some(mode) => return Err(settings.unsupported("mode", &mode, "MLX's affine")),
                     None => Quantizer::Mlx,
                 }
             }
             other => {
                 return Err(settings.unsupported(
                     "quant_method",
-                    other,
+                    &other,
                     "awq, gptq or MLX's affine mode",
                 ));
             }

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use super::Config;
 use crate::error::Result;
-use crate::weights::architecture::Layers;
-use crate::weights::header::{MAX_LAYERS, within};
+use crate::weights::architecture::{Family, LayerPattern, alternating};
+use crate::weights::bounds::{MAX_LAYERS, within};
 use crate::weights::settings::Settings;
 use crate::weights::{
-    ActivationFunction, Architecture, Container, DeltaNetSizes, ExpertSizes, Family, FeedForward,
-    Header, Mixer, Quantizer, RopeScaling, Rotation,
+    Activation, Architecture, AttentionSpec, Container, DeltaNetSizes, ExpertSizes, Header, Mixer,
+    ModelSpec, Quantizer, RopeScaling, Rotation,
 };
 
 pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
@@ -19,10 +19,10 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     let architecture = Architecture::named(&model_type, Container::Safetensors)?;
     let mut config = file.object("text_config")?.unwrap_or_else(|| file.clone());
     let family = architecture.family();
-    config.fill_from(&(family.config_defaults)());
+    config.fill_from(&(family.folder.defaults)());
     refuse_variants(&config, family)?;
     let cap = |key| {
-        if family.capped {
+        if family.folder.soft_caps {
             config.optional_number(key)
         } else {
             Ok(None)
@@ -48,56 +48,57 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     let epsilon = config
         .optional_number("layer_norm_eps")?
         .or(config.optional_number("norm_epsilon")?);
+    let scalar = config.number_or("query_pre_attn_scalar", head_size as f32)?;
+    let attention = AttentionSpec {
+        heads,
+        kv_heads: config.size_or("num_key_value_heads", heads)?,
+        head_size,
+        scale: scalar.sqrt().recip(),
+        cap: cap("attn_logit_softcapping")?,
+        window: None,
+        rotation: Rotation {
+            interleaved: family.folder.interleaved_rope,
+            ..rotate(rope.object("full_attention")?.unwrap_or(rope))?
+        },
+        form: family.attention,
+    };
+    let spec = ModelSpec {
+        context_length,
+        vocabulary: config.size("vocab_size")?,
+        hidden,
+        layers: family.layers(
+            mixers(&config, architecture, attention, window_rotation)?,
+            config.size_or("intermediate_size", 0)?,
+            (family.experts.then(|| experts(&config, architecture))).transpose()?,
+        ),
+        tied_embedding: tied.unwrap_or(family.folder.tied_by_default),
+        logit_cap: cap("final_logit_softcapping")?,
+        norm_epsilon: config.number_or("rms_norm_eps", epsilon.unwrap_or(1e-6))?,
+        form: family.model,
+    };
+    spec.check()?;
     Ok(Header {
         architecture,
         container: Container::Safetensors,
         quantizer,
         block_formats: Vec::new(),
-        context_length,
-        vocabulary: config.size("vocab_size")?,
-        hidden,
-        feed_forward: config.size_or("intermediate_size", 0)?,
-        layers: layers(&config, architecture)?,
-        heads,
-        kv_heads: config.size_or("num_key_value_heads", heads)?,
-        head_size,
-        attention_scale: config
-            .number_or("query_pre_attn_scalar", head_size as f32)?
-            .sqrt()
-            .recip(),
-        attention_cap: cap("attn_logit_softcapping")?,
-        logit_cap: cap("final_logit_softcapping")?,
-        norm_epsilon: config.number_or("rms_norm_eps", epsilon.unwrap_or(1e-6))?,
-        rotation: Rotation {
-            interleaved: family.interleaved_in_folder,
-            ..rotate(rope.object("full_attention")?.unwrap_or(rope))?
-        },
-        window_rotation,
-        tied_embedding: tied.unwrap_or(family.tied_by_default),
-        experts: architecture
-            .has_experts()
-            .then(|| experts(&config, architecture))
-            .transpose()?,
-        delta_net: architecture
-            .is_hybrid()
-            .then(|| delta_net(&config))
-            .transpose()?,
+        spec,
         variant: variant(&config, family)?,
     })
 }
 
 fn refuse_variants(config: &Config, family: &Family) -> Result<()> {
     for (key, followed) in [
-        ("mlp_bias", family.feed_forward == FeedForward::Ungated),
-        ("final_logit_softcapping", family.capped),
-        ("attn_logit_softcapping", family.capped),
+        ("mlp_bias", !family.layer.gated),
+        ("final_logit_softcapping", family.folder.soft_caps),
+        ("attn_logit_softcapping", family.folder.soft_caps),
         ("use_bidirectional_attention", false),
     ] {
         if let Some(found) = config
             .get::<Value>(key)?
             .filter(|found| !followed && *found != false)
         {
-            return Err(config.unsupported(key, found, "none"));
+            return Err(config.unsupported(key, &found, "none"));
         }
     }
     Ok(())
@@ -106,61 +107,70 @@ fn refuse_variants(config: &Config, family: &Family) -> Result<()> {
 /// The setting that leaves this model to candle. Another activation is refused where candle's
 /// model would not follow it.
 fn variant(config: &Config, family: &Family) -> Result<Option<String>> {
-    let key = family.activation_key;
-    let names: &[&str] = match family.activation {
-        ActivationFunction::Silu => &["silu"],
-        ActivationFunction::GeluTanh => &["gelu_pytorch_tanh", "gelu_new"],
+    let key = family.folder.activation_key;
+    let names: &[&str] = match family.layer.activation {
+        Activation::Silu => &["silu"],
+        Activation::GeluTanh => &["gelu_pytorch_tanh", "gelu_new"],
     };
     match config.text(key)?.filter(|found| !names.contains(&&**found)) {
-        Some(found) if family.candle_has_variants => Ok(Some(format!("`{key}` {found:?}"))),
-        Some(found) => Err(config.unsupported(key, found, names[0])),
-        None if family.candle_has_variants && config.get("qk_layernorm")? == Some(true) => {
+        Some(found) if family.folder.candle_has_variants => Ok(Some(format!("`{key}` {found:?}"))),
+        Some(found) => Err(config.unsupported(key, &found, names[0])),
+        None if family.folder.candle_has_variants && config.get("qk_layernorm")? == Some(true) => {
             Ok(Some("`qk_layernorm`".to_owned()))
         }
         None => Ok(None),
     }
 }
 
-fn layers(config: &Config, architecture: Architecture) -> Result<Vec<Mixer>> {
+fn mixers(
+    config: &Config,
+    architecture: Architecture,
+    attention: AttentionSpec,
+    window_rotation: Option<Rotation>,
+) -> Result<Vec<Mixer>> {
     let count = config.size("num_hidden_layers")?;
     within("the number of layers", count, MAX_LAYERS)?;
     let slides = config.get("use_sliding_window")?.unwrap_or(true);
-    let sliding = Mixer::Attention {
-        window: config
-            .optional_size("sliding_window")?
-            .filter(|&window| slides && window > 0),
-    };
+    let window = config.size_or("sliding_window", 0)?;
+    let mut sliding = attention.sliding(if slides { window } else { 0 });
+    if let Some(rotation) = window_rotation.filter(|_| sliding.window.is_some()) {
+        sliding.rotation = rotation;
+    }
+    let [sliding, full] = [sliding, attention].map(Mixer::Attention);
     if let Some(types) = config.get::<Vec<String>>("layer_types")? {
         if types.len() != count {
             return Err(config.unsupported(
                 "layer_types",
-                format!("a list of {}", types.len()),
+                &format!("a list of {}", types.len()),
                 "one for each layer",
             ));
         }
         let mixer = |name: &String| match name.as_str() {
-            "full_attention" => Ok(Mixer::FULL),
-            "sliding_attention" => Ok(sliding),
-            "linear_attention" if architecture.is_hybrid() => Ok(Mixer::DeltaNet),
-            other => {
-                Err(config.unsupported("layer_types", other, "full_attention or sliding_attention"))
-            }
+            "full_attention" => Ok(full.clone()),
+            "sliding_attention" => Ok(sliding.clone()),
+            "linear_attention" if architecture.is_hybrid() => delta_net(config),
+            other => Err(config.unsupported(
+                "layer_types",
+                &other,
+                "full_attention or sliding_attention",
+            )),
         };
         return types.iter().map(mixer).collect();
     }
-    Ok(match architecture.family().layers {
-        Layers::Alike => vec![sliding; count],
-        Layers::FullAtFirst => {
-            let full = config.size("max_window_layers")?;
-            let mixer = |layer| if layer < full { Mixer::FULL } else { sliding };
-            (0..count).map(mixer).collect()
+    Ok(match architecture.family().pattern {
+        LayerPattern::Alike => vec![sliding; count],
+        LayerPattern::FullAtFirst => {
+            let first = config.size("max_window_layers")?;
+            let mixer = |layer| if layer < first { &full } else { &sliding };
+            (0..count).map(mixer).cloned().collect()
         }
-        Layers::FullEvery(usual) => {
-            sliding.between_full_layers(config.size_or("sliding_window_pattern", usual)?, count)
+        LayerPattern::FullEvery(usual) => {
+            let period = config.size_or("sliding_window_pattern", usual)?;
+            alternating(&sliding, &full, period, count)
         }
-        Layers::Hybrid => {
+        LayerPattern::Hybrid => {
             let period = config.size_or("full_attention_interval", 4)?;
-            Mixer::DeltaNet.between_full_layers(period, count)
+            alternating(&delta_net(config)?, &full, period, count)
         }
     })
 }
@@ -196,7 +206,7 @@ fn rotation(
         Some("yarn") => {
             for key in ["mscale", "mscale_all_dim", "truncate"] {
                 if let Some(found) = rope.get::<Value>(key)?.filter(|found| *found != true) {
-                    return Err(rope.unsupported(key, found, "plain YaRN"));
+                    return Err(rope.unsupported(key, &found, "plain YaRN"));
                 }
             }
             rotation.magnitude =
@@ -220,7 +230,7 @@ fn rotation(
         Some(other) => {
             return Err(rope.unsupported(
                 "rope_type",
-                other,
+                &other,
                 "a RoPE scaling of default, linear, llama3, yarn or longrope",
             ));
         }
@@ -244,13 +254,13 @@ fn experts(config: &Config, architecture: Architecture) -> Result<ExpertSizes> {
     })
 }
 
-fn delta_net(config: &Config) -> Result<DeltaNetSizes> {
-    Ok(DeltaNetSizes {
+fn delta_net(config: &Config) -> Result<Mixer> {
+    Ok(Mixer::DeltaNet(DeltaNetSizes {
         key_heads: config.size("linear_num_key_heads")?,
         value_heads: config.size("linear_num_value_heads")?,
         key_size: config.size("linear_key_head_dim")?,
         value_size: config.size("linear_value_head_dim")?,
         taps: config.size("linear_conv_kernel_dim")?,
         tiled_heads: false,
-    })
+    }))
 }

@@ -6,58 +6,29 @@ pub(super) mod packed;
 
 use half::{bf16, f16};
 
-use super::{Block, Dense, FloatType, Weight, WeightError};
-
-/// One row: `w[i] = scales[i / group] * codes[i] + offsets[i / group]`.
-///
-/// Formats without a minimum have centred codes and offsets of 0 (Q4_0 gives -8 to 7). The others
-/// keep their unsigned codes, except that 8-bit ones have 128 moved into the offset.
-#[derive(Clone, Debug, Default)]
-pub struct Unpacked {
-    /// 16, or a multiple of 32.
-    pub group: usize,
-    pub codes: Vec<i8>,
-    pub scales: Vec<f32>,
-    pub offsets: Vec<f32>,
-}
-
-impl Unpacked {
-    pub(super) fn restart(&mut self, group: usize) {
-        self.group = group;
-        self.codes.clear();
-        self.scales.clear();
-        self.offsets.clear();
-    }
-
-    /// Appends a group, asking `code` for each of its positions.
-    #[inline]
-    pub(super) fn push(&mut self, scale: f32, offset: f32, code: impl Fn(usize) -> i8) {
-        self.scales.push(scale);
-        self.offsets.push(offset);
-        self.codes.extend((0..self.group).map(code));
-    }
-}
+use super::{Block, Dense, FloatType, Unpacked, Weight, WeightError};
 
 impl Weight {
     /// Replaces `output` with a row of a quantized weight, in stored column order (see
     /// [`Weight::column_order`]).
-    pub fn unpack_row(&self, row: usize, output: &mut Unpacked) -> Result<(), WeightError> {
-        self.check_row(row)?;
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+    pub fn unpack_row(&self, row: usize, output: &mut Unpacked) {
         match self {
-            Self::Dense(_) => return Err(self.is_not("a quantized format")),
+            Self::Dense(_) => unreachable!("floats have no codes"),
             Self::Block(block) => block.unpack_row(row, output),
             Self::Decomposed(weight) => {
                 let centre = if weight.bits == 8 { 128 } else { 0 };
                 packed::unpack_row(weight, row, centre, output);
             }
         }
-        Ok(())
     }
 
     /// A row's values in input order: the embedding look-up.
     pub fn read_row(&self, row: usize, output: &mut [f32]) -> Result<(), WeightError> {
-        self.check_row(row)?;
-        let [_, columns] = self.shape();
+        let [rows, columns] = self.shape();
+        if row >= rows {
+            return Err(WeightError::RowOutOfRange { row, rows });
+        }
         if output.len() != columns {
             return Err(WeightError::WrongOutputLength {
                 found: output.len(),
@@ -100,15 +71,6 @@ impl Weight {
                 .expect("the row and the length come from the shape");
         }
         values
-    }
-
-    fn check_row(&self, row: usize) -> Result<(), WeightError> {
-        let [rows, _] = self.shape();
-        if row < rows {
-            Ok(())
-        } else {
-            Err(WeightError::RowOutOfRange { row, rows })
-        }
     }
 }
 
@@ -158,13 +120,10 @@ mod tests {
         let mut unpacked = Unpacked::default();
         for format in Format::all() {
             let weight = random::weight(format, [8, 512], 7);
-            assert_eq!(
-                weight.unpack_row(5, &mut unpacked).is_ok(),
-                weight.is_quantized()
-            );
-            if !weight.is_quantized() {
+            if let Weight::Dense(_) = weight {
                 continue;
             }
+            weight.unpack_row(5, &mut unpacked);
             let values = &weight.to_f32()[5 * 512..];
             assert_eq!(unpacked.codes.len(), 512);
             for (column, &code) in unpacked.codes.iter().enumerate() {
@@ -194,18 +153,6 @@ mod tests {
                 found: 63,
                 expected: 64
             })
-        );
-        assert!(matches!(
-            weight.as_dense(),
-            Err(WeightError::WrongKind { .. })
-        ));
-        assert!(matches!(
-            weight.as_block(),
-            Err(WeightError::WrongKind { .. })
-        ));
-        assert_eq!(
-            weight.quant_format(),
-            Some(Format::Mlx { bits: 4, group: 32 })
         );
     }
 }

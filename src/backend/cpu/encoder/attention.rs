@@ -10,10 +10,10 @@ use std::sync::Arc;
 use super::Encoder;
 use crate::backend::cpu::Place;
 use crate::backend::cpu::disjoint::{Disjoint, grown};
-use crate::backend::cpu::heads::Angles;
 use crate::backend::cpu::isa::prefetch_all;
 use crate::backend::cpu::kernels::float::{Operands, TILE_COLUMNS};
 use crate::backend::cpu::kernels::{Kernels, Sums, UNIT_ROWS};
+use crate::backend::cpu::qkv::Angles;
 use crate::backend::program::Rope;
 
 pub const MAX_HEAD_SIZE: usize = TILE_COLUMNS;

@@ -23,7 +23,7 @@ const EVEN_THEN_ODD: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 1
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const LANES: usize = 8;
     const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
-    const TELLS_CODES_APART: bool = !VNNI;
+    const HAS_DOT_PER_CODING: bool = !VNNI;
     const INTEGER_SUMS: usize = if VNNI { 10 } else { 8 };
     const FLOAT_SUMS: usize = 12;
 

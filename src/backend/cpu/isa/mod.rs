@@ -25,7 +25,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SIGNED_BIAS: u8;
     /// Whether `dot` differs between `NIBBLE`, `UNSIGNED` and `SIGNED` codes. For the last it then
     /// takes the activations' magnitudes, and for the others it keeps two 16-bit sums in a lane.
-    const TELLS_CODES_APART: bool = false;
+    const HAS_DOT_PER_CODING: bool = false;
     /// Vectors of sums that the quantized and the float matmul keep in registers.
     const INTEGER_SUMS: usize;
     const FLOAT_SUMS: usize;
@@ -34,7 +34,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     type Ints: Copy;
     type Floats: Copy;
-    /// Room for a byte for each activation of a block, if `TELLS_CODES_APART`.
+    /// Room for a byte for each activation of a block, if `HAS_DOT_PER_CODING`.
     type Extra: AsRef<[u32]> + AsMut<[u32]>;
 
     fn name(self) -> &'static str;

@@ -47,7 +47,7 @@ pub struct Quantized<I: Isa> {
 /// AVX2's `vpmaddubsw` saturates on 8-bit weights raised to be unsigned. So there the activations
 /// are the unsigned side, and a negative one inverts its weight's bits, which `starts` makes up for.
 const fn splits_signs<I: Isa>(codes: u8) -> bool {
-    I::TELLS_CODES_APART && codes == SIGNED
+    I::HAS_DOT_PER_CODING && codes == SIGNED
 }
 
 impl<I: Isa> Quantized<I> {
@@ -55,8 +55,8 @@ impl<I: Isa> Quantized<I> {
     #[inline(always)]
     fn begin<const CODES: u8>(&self, isa: I, group: usize) -> I::Ints {
         isa.ints(match CODES {
-            NIBBLE if I::TELLS_CODES_APART => 0,
-            UNSIGNED if I::TELLS_CODES_APART => self.extra.as_ref()[group],
+            NIBBLE if I::HAS_DOT_PER_CODING => 0,
+            UNSIGNED if I::HAS_DOT_PER_CODING => self.extra.as_ref()[group],
             _ => self.starts[group],
         })
     }
@@ -188,8 +188,8 @@ pub fn add_block<I: Isa>(
         isa.floats_of_bits(isa.pin(isa.float_bits(total)))
     }
     match coding.codes {
-        NIBBLE if I::TELLS_CODES_APART => add::<I, NIBBLE>(isa, coding, codes, groups, x, total),
-        SIGNED if I::TELLS_CODES_APART => add::<I, SIGNED>(isa, coding, codes, groups, x, total),
+        NIBBLE if I::HAS_DOT_PER_CODING => add::<I, NIBBLE>(isa, coding, codes, groups, x, total),
+        SIGNED if I::HAS_DOT_PER_CODING => add::<I, SIGNED>(isa, coding, codes, groups, x, total),
         _ => add::<I, UNSIGNED>(isa, coding, codes, groups, x, total),
     }
 }
@@ -250,7 +250,7 @@ pub unsafe fn quantize<I: Isa>(
         }
         if splits_signs::<I>(coding.codes) {
             quantized.starts[0] = quantized.starts[0].wrapping_add(quantized.split_signs());
-        } else if I::TELLS_CODES_APART && coding.codes == UNSIGNED {
+        } else if I::HAS_DOT_PER_CODING && coding.codes == UNSIGNED {
             match coding.halved {
                 true => quantized.centre::<2>(),
                 false => quantized.centre::<1>(),
@@ -272,8 +272,8 @@ pub unsafe fn multiply<I: Isa>(
 ) {
     let is_wide = operands.units > 1;
     let kernel = match coding.codes {
-        NIBBLE if I::TELLS_CODES_APART => kernel::<I, NIBBLE>(coding, is_wide),
-        SIGNED if I::TELLS_CODES_APART => kernel::<I, SIGNED>(coding, is_wide),
+        NIBBLE if I::HAS_DOT_PER_CODING => kernel::<I, NIBBLE>(coding, is_wide),
+        SIGNED if I::HAS_DOT_PER_CODING => kernel::<I, SIGNED>(coding, is_wide),
         _ => kernel::<I, UNSIGNED>(coding, is_wide),
     };
     // SAFETY: passed on from the caller.
@@ -303,7 +303,7 @@ fn kernel<I: Isa, const CODES: u8>(coding: Coding, is_wide: bool) -> Kernel<I> {
             (true, true) => all_tokens::<I, CODES, 2, true, SIDES>,
         }
     }
-    if const { CODES != UNSIGNED && !I::TELLS_CODES_APART } {
+    if const { CODES != UNSIGNED && !I::HAS_DOT_PER_CODING } {
         unreachable!("this instruction set has one kernel for all codes")
     } else if const { I::IS_WIDE } && is_wide {
         of_width::<I, CODES, 4>(coding)

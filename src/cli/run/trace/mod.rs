@@ -10,12 +10,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::file::{Operation, Slice, StepEvent, TraceFile};
-use super::flags::TraceLevel;
+use super::flags::{Args, TraceLevel};
 use super::profile::Table;
-use super::request::Request;
-use crate::backend::Traits;
+
+use crate::backend::Capabilities;
 use crate::cli::console;
-use crate::engine::{Job, StepTrace};
+use crate::runtime::{Event, StepTrace};
 use crate::text::Tokenizer;
 
 pub struct Tracer {
@@ -34,24 +34,25 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn new(
-        request: &Request,
+        args: &Args,
         tokenizer: &Arc<Tokenizer>,
-        traits: &Traits,
+        capabilities: &Capabilities,
     ) -> anyhow::Result<Self> {
-        let (now, chrome) = (jiff::Timestamp::now(), request.trace == TraceLevel::Chrome);
+        let level = args.diagnosis.level();
+        let (now, chrome) = (jiff::Timestamp::now(), level == TraceLevel::Chrome);
         let default = chrome.then(|| format!("trace-{}.json", now.as_second()).into());
         let events = if chrome { "traceEvents" } else { "events" };
-        let path = request.trace_output.clone().or(default);
+        let path = args.diagnosis.trace_output.clone().or(default);
         Ok(Self {
-            level: request.trace,
+            level,
             tokenizer: tokenizer.clone(),
             started: Instant::now(),
             steps: 0,
-            summary: json!({"version": 1, "timestamp": now.to_string(), "model": request.model.shown()}),
+            summary: json!({"version": 1, "timestamp": now.to_string(), "model": args.model.shown()}),
             file: (path.map(|path| TraceFile::create(path, events))).transpose()?,
             layers: Table::new(),
-            profile: request.profile.then(|| [Table::new(), Table::new()]),
-            small_step_tokens: traits.free_tokens,
+            profile: args.diagnosis.profile.then(|| [Table::new(), Table::new()]),
+            small_step_tokens: capabilities.free_tokens,
         })
     }
 
@@ -70,18 +71,21 @@ impl Tracer {
         pairs.join(" ")
     }
 
-    pub fn prompt(&mut self, job: &Job) -> anyhow::Result<()> {
-        if self.level != TraceLevel::Payload {
-            return Ok(());
+    pub fn event(&mut self, event: &Event) -> anyhow::Result<()> {
+        match event {
+            Event::Prompt { request, tokens } if self.level == TraceLevel::Payload => {
+                console::alert(format_args!("prompt {}", self.listed(tokens)));
+                let pieces = self.pieces(tokens);
+                self.write(
+                    json!({"event": "prompt", "job": request, "tokens": tokens, "pieces": pieces}),
+                )
+            }
+            Event::Step(step) => self.step(step),
+            _ => Ok(()),
         }
-        console::alert(format_args!("prompt {}", self.listed(&job.prompt)));
-        let pieces = self.pieces(&job.prompt);
-        self.write(
-            json!({"event": "prompt", "job": job.id, "tokens": job.prompt, "pieces": pieces}),
-        )
     }
 
-    pub fn step(&mut self, step: &StepTrace) -> anyhow::Result<()> {
+    fn step(&mut self, step: &StepTrace) -> anyhow::Result<()> {
         if let Some(tables) = &mut self.profile {
             let is_large = step.tokens > self.small_step_tokens;
             tables[usize::from(is_large)].add(step, |operation| operation.name);
