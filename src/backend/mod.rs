@@ -24,6 +24,17 @@ pub use step::{
 
 use crate::error::Result;
 
+#[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+fn f32_matrix(values: &[f32], [rows, columns]: [usize; 2]) -> crate::weights::Weight {
+    use crate::weights::{Bytes, Dense, FloatType, Weight};
+    Weight::Dense(Dense {
+        float: FloatType::F32,
+        rows,
+        columns,
+        data: Bytes::new(bytemuck::cast_slice::<_, u8>(values).to_vec()),
+    })
+}
+
 pub trait Backend: Send {
     fn capabilities(&self) -> &Capabilities;
 

@@ -16,7 +16,7 @@ pub fn gumbel(bits: u64) -> f32 {
     -(-uniform.ln()).ln()
 }
 
-/// No lower bits give noise above `height`: it is under `(leading ones + 2) ln 2`.
+/// Hashes below this cannot give noise above `height`, as noise is under `(leading ones + 2) ln 2`.
 pub fn least_bits(height: f32) -> u64 {
     !u64::MAX.unbounded_shr((height / LN_2 - 2.0) as u32)
 }

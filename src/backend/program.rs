@@ -28,10 +28,10 @@ pub struct Program {
     pub logit_cap: Option<f32>,
 }
 
-/// What not every back end can do. Each lists those that it has, so a new one is at first nowhere.
+/// What not every back end can do. Each opts in through `support`, so a new one starts unsupported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
-    /// One that is no multiple of 16, or over 256.
+    /// A head size that is no multiple of 16, or over 256.
     OddHeadSize(usize),
     SoftCap,
     NormsAcrossHeads,

@@ -30,7 +30,7 @@ pub struct Span {
     pub state: StateId,
     /// Ascending indices into `tokens` of the positions whose next-token logits are needed.
     pub reads: Vec<usize>,
-    /// Whether it rotates as a `LongRope` says, as all that its pages hold must have.
+    /// Whether to use the `LongRope` frequencies. The keys already in `pages` must agree.
     pub long_rope: bool,
 }
 

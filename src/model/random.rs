@@ -159,17 +159,16 @@ impl RandomTensors<'_> {
     }
 
     fn format(&self, (layer, part): Name, [rows, columns]: [usize; 2]) -> Format {
-        let wanted = match (self.mix, part) {
-            (_, Part::Router) => Format::Float(FloatType::F32),
-            (Mix::Only(format), _) => format,
-            (Mix::Q4KMedium, Part::Head) => Format::Block(BlockFormat::Q6K),
-            (Mix::Q4KMedium, Part::Embedding) if self.header.spec.tied_embedding => {
-                Format::Block(BlockFormat::Q6K)
-            }
-            (Mix::Q4KMedium, Part::Value | Part::Down | Part::ExpertDown) if layer % 2 == 0 => {
-                Format::Block(BlockFormat::Q6K)
-            }
-            (Mix::Q4KMedium, _) => Format::Block(BlockFormat::Q4K),
+        let is_q6_k = match part {
+            Part::Embedding => self.header.spec.tied_embedding,
+            Part::Value | Part::Down | Part::ExpertDown => layer % 2 == 0,
+            _ => part == Part::Head,
+        };
+        let wanted = match self.mix {
+            _ if part == Part::Router => Format::Float(FloatType::F32),
+            Mix::Only(format) => format,
+            Mix::Q4KMedium if is_q6_k => Format::Block(BlockFormat::Q6K),
+            Mix::Q4KMedium => Format::Block(BlockFormat::Q4K),
         };
         // AWQ and GPTQ pack along the rows too, and leave the embedding and the head alone.
         let packs_rows = matches!(wanted, Format::Awq { .. } | Format::Gptq { .. });

@@ -1,4 +1,4 @@
-//! The one decoder that every architecture is a setting of.
+//! The one decoder, which `ModelSpec` configures for each architecture.
 
 use std::sync::Arc;
 
@@ -225,14 +225,7 @@ impl<'a> Builder<'a> {
     }
 
     fn experts(&mut self, sizes: ExpertSizes) -> Result<()> {
-        let ExpertSizes {
-            count,
-            chosen,
-            width,
-            shared_width,
-            renormalize,
-        } = sizes;
-        let hidden = self.spec.hidden;
+        let (count, width, hidden) = (sizes.count, sizes.width, self.spec.hidden);
         let stack = |part, shape| self.tensors.experts((self.layer, part), count, shape);
         let gates = stack(Part::ExpertGate, [width, hidden])?;
         let ups = stack(Part::ExpertUp, [width, hidden])?;
@@ -256,9 +249,9 @@ impl<'a> Builder<'a> {
             experts: experts
                 .map(|((gate, up), down)| Expert { gate, up, down })
                 .collect(),
-            chosen,
-            renormalize,
-            shared: shared_width.map(shared).transpose()?,
+            chosen: sizes.chosen,
+            renormalize: sizes.renormalize,
+            shared: sizes.shared_width.map(shared).transpose()?,
             output: RESIDUAL,
         };
         self.ops.push(Op::Experts(experts));
@@ -319,13 +312,11 @@ impl<'a> Builder<'a> {
     }
 
     fn buffer(&mut self, role: Role, width: usize) -> Buffer {
-        self.buffers
-            .iter()
-            .position(|&buffer| buffer == (role, width))
-            .unwrap_or_else(|| {
-                self.buffers.push((role, width));
-                self.buffers.len() - 1
-            })
+        let known = self.buffers.iter().position(|&it| it == (role, width));
+        known.unwrap_or_else(|| {
+            self.buffers.push((role, width));
+            self.buffers.len() - 1
+        })
     }
 
     fn has(&self, part: Part) -> bool {
@@ -346,7 +337,7 @@ impl<'a> Builder<'a> {
         Ok(bias.filter(|bias| bias.iter().any(|&value| value != 0.0)))
     }
 
-    /// The bias of a part that, in this family, either has one or has none.
+    /// A bias that the file must hold if the family `has` one, and that is otherwise not read.
     fn required_bias(&self, has: bool, part: Part, length: usize) -> Result<Option<Arc<[f32]>>> {
         if !has {
             return Ok(None);

@@ -8,10 +8,8 @@ use candle_nn::{RmsNorm, ops, rotary_emb};
 use super::Decoder;
 use super::variables::matrix;
 use crate::backend::program::{Activation, Attention, Expert, Experts, Norm, Op, Program, Rope};
-use crate::weights::Weight;
 
-/// Applies one operation to the buffers, whose first row is at the given position, and with
-/// or without the long frequencies.
+/// Runs one operation on the buffers, given the first row's position and `Span::long_rope`.
 type Operation = Box<dyn FnMut(&mut [Tensor], (usize, bool)) -> Result<()> + Send>;
 
 pub struct Interpreter {
@@ -78,28 +76,24 @@ fn norm(norm: &Norm, device: &Device) -> Result<RmsNorm> {
     ))
 }
 
+fn optional_norm(weights: &Option<Norm>, device: &Device) -> Result<Option<RmsNorm>> {
+    weights.as_ref().map(|it| norm(it, device)).transpose()
+}
+
 fn operation(op: Op, device: &Device) -> Result<Operation> {
-    let matrices = |weights: &[Weight]| {
-        weights
-            .iter()
-            .map(|weight| matrix(weight, device))
-            .collect::<Result<Vec<_>>>()
-    };
     Ok(match op {
         Op::Linear(op) => {
-            let norm = op.norm.map(|weights| norm(&weights, device)).transpose()?;
-            let parts = matrices(&op.weights)?;
+            let norm = optional_norm(&op.norm, device)?;
+            let parts = op.weights.iter().map(|weight| matrix(weight, device));
+            let parts = parts.collect::<Result<Vec<_>>>()?;
             let bias = op
                 .bias
                 .map(|bias| Tensor::new(&bias[..], device))
                 .transpose()?;
             Box::new(move |buffers, _| {
                 let input = buffers[op.input].apply(&norm.as_ref())?;
-                let products = parts
-                    .iter()
-                    .map(|part| part.forward(&input))
-                    .collect::<Result<Vec<_>>>()?;
-                let mut output = Tensor::cat(&products, 1)?;
+                let products: Result<Vec<_>> = parts.iter().map(|it| it.forward(&input)).collect();
+                let mut output = Tensor::cat(&products?, 1)?;
                 for addend in bias
                     .iter()
                     .chain(op.accumulate.then(|| &buffers[op.output]))
@@ -114,11 +108,8 @@ fn operation(op: Op, device: &Device) -> Result<Operation> {
             let (Some(weights), Some(gate)) = (&op.norm, &op.gate) else {
                 bail!("a feed-forward without a norm or a gate is not supported");
             };
-            let (norm, gate, up) = (
-                norm(weights, device)?,
-                matrix(gate, device)?,
-                matrix(&op.up, device)?,
-            );
+            let norm = norm(weights, device)?;
+            let (gate, up) = (matrix(gate, device)?, matrix(&op.up, device)?);
             let activation = match op.activation {
                 Activation::Silu => candle_nn::Activation::Silu,
                 Activation::GeluTanh => candle_nn::Activation::GeluPytorchTanh,
@@ -150,19 +141,9 @@ fn operation(op: Op, device: &Device) -> Result<Operation> {
 }
 
 fn attention(op: Attention, device: &Device) -> Result<Operation> {
-    let head_norm = |weights: &Option<Norm>| {
-        weights
-            .as_ref()
-            .map(|weights| norm(weights, device))
-            .transpose()
-    };
-    let (query_norm, key_norm) = (head_norm(&op.query_norm)?, head_norm(&op.key_norm)?);
-    let Attention {
-        heads,
-        kv_heads,
-        head_size,
-        ..
-    } = op;
+    let query_norm = optional_norm(&op.query_norm, device)?;
+    let key_norm = optional_norm(&op.key_norm, device)?;
+    let (heads, kv_heads, head_size) = (op.heads, op.kv_heads, op.head_size);
     let mut cache = ConcatKvCache::new(2);
     Ok(Box::new(move |buffers, (start, long_rope)| {
         if start == 0 {
@@ -174,35 +155,18 @@ fn attention(op: Attention, device: &Device) -> Result<Operation> {
             .reshape((1, tokens, (), head_size))?
             .transpose(1, 2)?;
         let take = |first, count| all_heads.narrow(1, first, count)?.force_contiguous();
-        let queries = rotate(
-            &take(0, heads)?.apply(&query_norm.as_ref())?,
-            &op.rope,
-            start,
-            long_rope,
-        )?;
-        let keys = rotate(
-            &take(heads, kv_heads)?.apply(&key_norm.as_ref())?,
-            &op.rope,
-            start,
-            long_rope,
-        )?;
+        let rope = |heads: Tensor| rotate(&heads, &op.rope, start, long_rope);
+        let queries = rope(take(0, heads)?.apply(&query_norm.as_ref())?)?;
+        let keys = rope(take(heads, kv_heads)?.apply(&key_norm.as_ref())?)?;
         let (keys, values) = cache.append(&keys, &take(heads + kv_heads, kv_heads)?)?;
         let length = start + tokens;
-        let hidden_from = |query: usize| {
+        let mask_row = |query: usize| {
             let seen = (query + 1).saturating_sub(op.window.unwrap_or(usize::MAX))..=query;
-            (0..length).map(move |key| {
-                if seen.contains(&key) {
-                    0.0
-                } else {
-                    f32::NEG_INFINITY
-                }
-            })
+            let bias = |is_seen| if is_seen { 0.0 } else { f32::NEG_INFINITY };
+            (0..length).map(move |key| bias(seen.contains(&key)))
         };
-        let mask = Tensor::from_vec(
-            (start..length).flat_map(hidden_from).collect(),
-            (tokens, length),
-            keys.device(),
-        )?;
+        let mask = (start..length).flat_map(mask_row).collect();
+        let mask = Tensor::from_vec(mask, (tokens, length), keys.device())?;
         // The queries that share a key-value head are stacked, so the cache is never repeated.
         let scores = (queries
             .reshape((1, kv_heads, (), head_size))?
@@ -231,11 +195,8 @@ fn rotate(heads: &Tensor, rope: &Rope, start: usize, long_rope: bool) -> Result<
                 .iter()
                 .map(move |frequency| wave(position as f32 * frequency) * rope.magnitude)
         };
-        Tensor::from_vec(
-            (start..start + tokens).flat_map(row).collect(),
-            (tokens, pairs),
-            heads.device(),
-        )
+        let values = (start..start + tokens).flat_map(row).collect();
+        Tensor::from_vec(values, (tokens, pairs), heads.device())
     };
     let apply = if rope.interleaved {
         rotary_emb::rope_i

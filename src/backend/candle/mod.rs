@@ -70,7 +70,7 @@ pub fn max_context(header: &Header, features: &[Feature]) -> usize {
     (windows.filter(|_| !interprets(header, features))).fold(header.spec.context_length, usize::min)
 }
 
-/// Takes the `program` of a model that it `interprets`, and the most positions of a sequence.
+/// `program` is given if `interprets` holds. `context` is the most positions in a sequence.
 pub fn load(
     checkpoint: &Checkpoint,
     program: Option<Program>,
@@ -81,17 +81,12 @@ pub fn load(
     let (name, device) = match device {
         Device::Cpu => ("CPU (candle)".to_owned(), candle_core::Device::Cpu),
         Device::Metal(index) => {
-            let opened = candle_core::Device::new_metal(index);
-            let unavailable = |error| {
-                ErrorKind::BackendUnavailable.because(format!(
-                    "cannot open Metal device {index}: {}",
-                    plain(error)
-                ))
-            };
-            (
-                format!("Metal device {index}"),
-                opened.map_err(unavailable)?,
-            )
+            let name = format!("Metal device {index}");
+            let opened = candle_core::Device::new_metal(index).map_err(|error| {
+                let reason = format!("cannot open {name}: {}", plain(error));
+                ErrorKind::BackendUnavailable.because(reason)
+            })?;
+            (name, opened)
         }
     };
     let values = spec.attention().map(|it| 2 * it.kv_heads * it.head_size);

@@ -94,18 +94,16 @@ mod tests {
     fn candle_reads_each_block_type_as_we_do() {
         for format in BlockFormat::ALL {
             let weight = random::weight(Format::Block(format), [8, 512], 2);
-            let (QMatMul::QTensor(blocks), Some(_)) =
-                (matrix(&weight, &Device::Cpu).unwrap(), block_type(format))
-            else {
+            let QMatMul::QTensor(blocks) = matrix(&weight, &Device::Cpu).unwrap() else {
                 assert_eq!(block_type(format), None);
                 continue;
             };
-            let values = blocks
-                .dequantize(&Device::Cpu)
-                .unwrap()
-                .to_vec2::<f32>()
-                .unwrap();
-            assert_eq!(values.concat(), weight.to_f32(), "{format:?}");
+            let values = blocks.dequantize(&Device::Cpu).unwrap();
+            assert_eq!(
+                values.to_vec2::<f32>().unwrap().concat(),
+                weight.to_f32(),
+                "{format:?}"
+            );
         }
     }
 }

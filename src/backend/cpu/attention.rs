@@ -48,7 +48,7 @@ struct Scratch {
 
 struct Query<'a> {
     row: usize,
-    /// Among the heads of one key-value head.
+    /// Its index among the query heads that share its key-value head.
     member: usize,
     pages: &'a [PageId],
     sees: Range<usize>,
@@ -99,7 +99,7 @@ pub fn attend(
     let read = chunks
         .iter()
         .flat_map(|chunk| chunk.chunk_by(|a, b| std::ptr::eq(a.pages, b.pages)));
-    machine.meter.count(
+    machine.profiler.count(
         read.map(|sequence| 2 * seen(&sequence[sequence.len() - 1]))
             .sum(),
         queries.iter().map(seen).sum(),
@@ -162,27 +162,16 @@ pub fn attend(
 }
 
 fn blocks_of(queries: &[Query]) -> Range<usize> {
-    let first = queries
-        .iter()
-        .map(|query| query.sees.start)
-        .min()
-        .unwrap_or(0);
-    let end = queries
-        .iter()
-        .map(|query| query.sees.end)
-        .max()
-        .unwrap_or(0);
-    first / BLOCK_POSITIONS..end.div_ceil(BLOCK_POSITIONS)
+    let first = queries.iter().map(|query| query.sees.start).min();
+    let end = queries.iter().map(|query| query.sees.end).max();
+    first.unwrap_or(0) / BLOCK_POSITIONS..end.unwrap_or(0).div_ceil(BLOCK_POSITIONS)
 }
 
 impl Query<'_> {
     /// The positions that it sees in a block, counted from the block's start.
     fn columns(&self, block: usize) -> Range<usize> {
-        let within = |position: usize| {
-            position
-                .saturating_sub(block * BLOCK_POSITIONS)
-                .min(BLOCK_POSITIONS)
-        };
+        let start = block * BLOCK_POSITIONS;
+        let within = |position: usize| position.saturating_sub(start).min(BLOCK_POSITIONS);
         within(self.sees.start)..within(self.sees.end)
     }
 }
@@ -239,7 +228,7 @@ impl Group<'_> {
         }
     }
 
-    /// Leaves each query's softmax over one block in `partials`.
+    /// Writes each query's partial softmax over one block to `partials`.
     fn attend_block(
         &self,
         block: usize,
@@ -259,13 +248,8 @@ impl Group<'_> {
         let mut prefetcher = |run: &Run| {
             let work = (run.queries.len() * self.cache.head_size) as f32 / 32.0;
             upcoming.next().map_or(Prefetcher::IDLE, |lines: &[Line]| {
-                Prefetcher::new(
-                    lines.as_ptr().cast(),
-                    lines.len(),
-                    size_of::<Line>(),
-                    size_of::<Line>(),
-                    work,
-                )
+                let size = size_of::<Line>();
+                Prefetcher::new(lines.as_ptr().cast(), lines.len(), size, size, work)
             })
         };
 

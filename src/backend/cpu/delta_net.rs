@@ -86,7 +86,7 @@ impl Recurrence {
         self.convolve(machine, inputs, mixed);
         self.recur(machine, inputs, mixed, output);
         let matrices = op.value_heads * op.key_size * op.value_size;
-        machine.meter.count(
+        machine.profiler.count(
             4 * inputs.spans.len() * layer_length(op),
             3 * tokens * matrices,
         );

@@ -42,8 +42,8 @@ impl Expansion {
         });
     }
 
-    /// Packs them as `down`'s input while they are still in the cache. `down` must take its columns
-    /// in their own order.
+    /// Packs the activations as `down`'s input while they are still in the cache. `down` must not
+    /// be act-order.
     pub fn pack_for<'a>(
         &self,
         machine: &mut Machine,

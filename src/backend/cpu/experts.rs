@@ -54,25 +54,16 @@ impl Mixture {
             norm: None,
         };
         let scores = grown(&mut scratch.scores, rows.len() * self.experts.len());
-        project_one(machine, input, &self.router, &rows, scores);
+        project_one(machine, input, &self.router, None, &rows, scores);
         let routes = route(op, scores);
-        let used: Vec<_> = self
-            .experts
-            .iter()
-            .zip(&routes)
-            .filter(|(_, route)| !route.rows.is_empty())
-            .collect();
+        let mut used: Vec<_> = self.experts.iter().zip(&routes).collect();
+        used.retain(|(_, route)| !route.rows.is_empty());
         mix(machine, input, &used, scratch, output);
         if let (Some(matrices), Some(shared)) = (&self.shared, &op.shared) {
             let weight = |row| 1.0 / (1.0 + (-machine.kernels.dot(row, &shared.gate)).exp());
             let weights = normed.chunks(width).map(weight).collect();
-            mix(
-                machine,
-                input,
-                &[(matrices, &Route { rows, weights })],
-                scratch,
-                output,
-            );
+            let route = Route { rows, weights };
+            mix(machine, input, &[(matrices, &route)], scratch, output);
         }
     }
 }
@@ -100,7 +91,7 @@ fn route(op: &Experts, scores: &[f32]) -> Vec<Route> {
 }
 
 /// Runs experts of one shape side by side, and adds their answers in the order given, so that a
-/// token's sum does not depend on its company.
+/// token's sum does not depend on the rest of the batch.
 fn mix(
     machine: &mut Machine,
     input: Input,
@@ -127,35 +118,19 @@ fn mix(
         first += route.rows.len();
     }
     let hidden = grown(&mut scratch.hidden, visits.len() * gate.rows);
-    project(
-        machine,
-        input,
-        &inner,
-        Some(Activation::Silu),
-        &inner_targets,
-        hidden,
-    );
+    let silu = Some(Activation::Silu);
+    project(machine, input, &inner, silu, &inner_targets, hidden);
     let results = grown(&mut scratch.results, visits.len() * down.rows);
-    project(
-        machine,
-        Input {
-            values: hidden,
-            norm: None,
-        },
-        &outer,
-        None,
-        &outer_targets,
-        results,
-    );
+    let hidden = Input {
+        values: hidden,
+        norm: None,
+    };
+    project(machine, hidden, &outer, None, &outer_targets, results);
     let shares = used
         .iter()
         .flat_map(|(_, route)| route.rows.iter().zip(&route.weights));
     for ((row, &weight), result) in shares.zip(results.chunks(down.rows)) {
-        machine.kernels.blend(
-            &mut output[row * down.rows..][..down.rows],
-            1.0,
-            result,
-            weight,
-        );
+        let total = &mut output[row * down.rows..][..down.rows];
+        machine.kernels.blend(total, 1.0, result, weight);
     }
 }

@@ -106,22 +106,18 @@ pub fn project(
     machine.arena = arena;
 }
 
-/// Multiplies these rows of `input` by one matrix into the rows of `output`.
+/// Multiplies these rows of `input` by one matrix, and adds `bias`, into the rows of `output`.
 pub fn project_one(
     machine: &mut Machine,
     input: Input,
     matrix: &Matrix,
+    bias: Option<&[f32]>,
     rows: &[usize],
     output: &mut [f32],
 ) {
-    project(
-        machine,
-        input,
-        &[Demand { matrix, rows }],
-        None,
-        &[Target::plain(0, matrix)],
-        output,
-    );
+    let (demand, mut target) = (Demand { matrix, rows }, Target::plain(0, matrix));
+    target.bias = bias;
+    project(machine, input, &[demand], None, &[target], output);
 }
 
 /// Multiplies an input that is packed already.

@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::Machine;
 use super::disjoint::grown;
-use super::linear::{Target, project};
+use super::linear::project_one;
 use super::matrix::Matrix;
-use super::packed::{Demand, Input};
+use super::packed::Input;
 use crate::backend::{Allowed, Draw, Program, ReadRequest, ReadResult, cpu::sampler};
 use crate::error::{ErrorKind, Result};
 
@@ -32,18 +32,7 @@ impl Projection {
 
     fn run(&self, machine: &mut Machine, input: Input, rows: &[usize], logits: &mut [f32]) {
         let matrix = &self.matrix;
-        let target = Target {
-            bias: self.bias.as_deref(),
-            ..Target::plain(0, matrix)
-        };
-        project(
-            machine,
-            input,
-            &[Demand { matrix, rows }],
-            None,
-            &[target],
-            logits,
-        );
+        project_one(machine, input, matrix, self.bias.as_deref(), rows, logits);
         if let Some(cap) = self.cap {
             let kernels = machine.kernels.clone();
             machine.for_rows(logits, matrix.rows, |_, row| kernels.soft_cap(cap, row));
@@ -51,7 +40,7 @@ impl Projection {
     }
 }
 
-pub struct Head {
+pub struct LmHead {
     projection: Projection,
     logits: Vec<f32>,
     /// The logits of the few tokens that some reads allow.
@@ -68,7 +57,7 @@ fn few_tokens(request: &ReadRequest) -> Option<&[u32]> {
     }
 }
 
-impl Head {
+impl LmHead {
     pub fn new(program: &Program) -> Self {
         Self {
             projection: Projection {
@@ -81,8 +70,8 @@ impl Head {
         }
     }
 
-    /// Answers `wants[row]` for each row of `input`.
-    pub fn pick(
+    /// Answers `requests[row]` for each row of `input`.
+    pub fn sample(
         &mut self,
         machine: &mut Machine,
         input: Input,
@@ -104,12 +93,8 @@ impl Head {
             });
         }
         for rows in few.chunks(at_once) {
-            let mut ids: Vec<u32> = rows
-                .iter()
-                .filter_map(|&row| few_tokens(&requests[row]))
-                .flatten()
-                .copied()
-                .collect();
+            let lists = rows.iter().filter_map(|&row| few_tokens(&requests[row]));
+            let mut ids: Vec<u32> = lists.flatten().copied().collect();
             ids.sort_unstable();
             ids.dedup();
             ids.truncate(ids.partition_point(|&id| (id as usize) < vocabulary));

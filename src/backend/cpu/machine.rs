@@ -1,4 +1,4 @@
-//! What every operation works with: the kernels, the threads and the stopwatch.
+//! What every operation works with: the kernels, the threads and the profiler.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,7 +15,7 @@ pub const VALUES_PER_ITEM: usize = 4096;
 pub struct Machine {
     pub kernels: Arc<dyn Kernels>,
     pub pool: Pool,
-    pub meter: Meter,
+    pub profiler: Profiler,
     /// Room for a matmul's packed input.
     pub arena: Vec<f32>,
 }
@@ -28,9 +28,15 @@ impl Machine {
         Ok(Self {
             kernels,
             pool,
-            meter: Meter::default(),
+            profiler: Profiler::default(),
             arena: Vec::new(),
         })
+    }
+
+    /// The device in words, for the report.
+    pub fn describe(&self) -> String {
+        let (isa, threads) = (self.kernels.instruction_set(), self.pool.threads());
+        format!("CPU, {isa}, {threads} threads")
     }
 
     /// Calls `work(row, values)` for each row of `output`, in parallel.
@@ -53,7 +59,7 @@ impl Machine {
 
 /// Times operations that follow one another.
 #[derive(Default)]
-pub struct Meter {
+pub struct Profiler {
     pub on: bool,
     pub timings: Vec<OpTiming>,
     lap_start: Option<Instant>,
@@ -61,7 +67,7 @@ pub struct Meter {
     multiply_adds: usize,
 }
 
-impl Meter {
+impl Profiler {
     pub fn start(&mut self) {
         (self.bytes, self.multiply_adds) = (0, 0);
         self.lap_start = self.on.then(Instant::now);

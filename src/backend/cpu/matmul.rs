@@ -14,8 +14,8 @@ use crate::backend::program::Activation;
 /// Activations that stay in the second-level cache while a task's units pass over them; likewise
 /// the weights of two pieces, one in use and one on its way.
 const SLAB_BYTES: usize = 448 << 10;
-/// A few tokens wait for memory, which is fastest when each of the prefetcher's streams spans pages.
-/// So their pieces have the first size, and up to the second where that leaves enough to share out.
+/// The least and most bytes in a piece when there are too few tokens for a tile. Such a product is
+/// bound by memory, which is fastest when each of the prefetcher's streams spans pages.
 const UNTILED_PIECE_BYTES: [usize; 2] = [30 << 10, 64 << 10];
 /// Units in a task whose activations take several slabs.
 const UNITS_PER_SLAB: usize = 4;
@@ -45,8 +45,9 @@ struct Task<'a> {
     product: usize,
     factors: &'a [Factor<'a>],
     units: Range<usize>,
-    /// Its columns are taken so many at a time, and its units so many.
+    /// Columns in a piece.
     slab: usize,
+    /// Units in a piece.
     height: usize,
 }
 
@@ -68,24 +69,19 @@ pub fn multiply(
     activation: Option<Activation>,
     finish: impl Fn(usize, usize, &mut [Sums]) + Sync,
 ) {
-    let (kernels, group) = (
-        machine.kernels.clone(),
-        1 + usize::from(activation.is_some()),
-    );
+    let kernels = machine.kernels.clone();
+    let group = 1 + usize::from(activation.is_some());
     multiply_groups(machine, factors, group, |product, unit, gates, results| {
         if activation.is_some() {
-            kernels.gate(
-                activation,
-                bytemuck::cast_slice(gates),
-                bytemuck::cast_slice_mut(results),
-            );
+            let gates = bytemuck::cast_slice(gates);
+            kernels.gate(activation, gates, bytemuck::cast_slice_mut(results));
         }
         finish(product, unit, results);
     });
 }
 
-/// As `multiply`, where a product is `group` factors of one shape, 1 or 2. `finish` gets the sums of
-/// the first of two, and then those of the last.
+/// As `multiply`, where a product is `group` factors of one shape, 1 or 2. `finish` gets the gate's
+/// sums, empty if `group` is 1, and then the last factor's.
 pub fn multiply_groups(
     machine: &mut Machine,
     factors: &[Factor],
@@ -98,7 +94,7 @@ pub fn multiply_groups(
     for factor in factors {
         let (matrix, tokens) = (factor.matrix, factor.input.tokens);
         machine
-            .meter
+            .profiler
             .count(matrix.bytes(), matrix.rows * matrix.columns * tokens);
     }
     let kernels = &*machine.kernels;
@@ -111,12 +107,8 @@ pub fn multiply_groups(
             let (gates, results) = sums.split_at_mut(sums.len() - task.units.len() * tokens);
             let mut gates = gates.chunks_mut(tokens);
             for (unit, results) in task.units.clone().zip(results.chunks_mut(tokens)) {
-                finish(
-                    task.product,
-                    unit,
-                    gates.next().unwrap_or_default(),
-                    results,
-                );
+                let gates = gates.next().unwrap_or_default();
+                finish(task.product, unit, gates, results);
             }
         });
     });

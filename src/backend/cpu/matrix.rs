@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::by_rows;
 use super::isa::prefetch_all;
 use super::kernels::unpack::Rows;
 use super::kernels::unpack::affine::Affine;
 use super::kernels::{Encoding, Prefetcher, UNIT_ROWS};
+use super::repack;
 use crate::weights::{Bytes, FloatType, Packing, Weight};
 
 /// How far past a row the kernels may read, in the encodings that do.
@@ -41,7 +41,7 @@ impl Matrix {
                         [&packed.codes, &packed.scales.data, &biases.data].map(Bytes::clone),
                     ),
                     Packing::Awq { .. } | Packing::Gptq { .. } => {
-                        (FloatType::F32, by_rows::planes(packed))
+                        (FloatType::F32, repack::planes(packed))
                     }
                 };
                 let affine = Affine {

@@ -2,7 +2,6 @@
 //! sequences in it and the number of threads.
 
 mod attention;
-mod by_rows;
 mod cache;
 mod ceilings;
 mod delta_net;
@@ -21,6 +20,7 @@ mod memory;
 mod packed;
 mod pool;
 mod qkv;
+mod repack;
 pub mod sampler;
 mod slots;
 mod stage;
@@ -31,7 +31,7 @@ mod vocabulary;
 use std::sync::Arc;
 
 pub use self::ceilings::Ceilings;
-use self::lm_head::Head;
+use self::lm_head::LmHead;
 use self::machine::Machine;
 pub(super) use self::memory::cache_room;
 use self::packed::Input;
@@ -49,7 +49,7 @@ use crate::error::Result;
 pub struct Cpu {
     program: Arc<Program>,
     layers: Vec<Vec<Stage>>,
-    head: Head,
+    head: LmHead,
     machine: Machine,
     space: Workspace,
     capabilities: Capabilities,
@@ -86,17 +86,10 @@ impl Cpu {
             spare: Vec::new(),
             experts: Default::default(),
         };
-        let is_sparse = program
-            .layers
-            .iter()
-            .flatten()
-            .any(|op| matches!(op, super::program::Op::Experts(_)));
+        let mut ops = program.layers.iter().flatten();
+        let is_sparse = ops.any(|op| matches!(op, super::program::Op::Experts(_)));
         let capabilities = Capabilities {
-            device: format!(
-                "CPU, {}, {} threads",
-                machine.kernels.instruction_set(),
-                machine.pool.threads()
-            ),
+            device: machine.describe(),
             is_gpu: false,
             vocabulary: program.head.shape()[0],
             forks: true,
@@ -110,7 +103,7 @@ impl Cpu {
             long_rope_past: program.long_rope_past(),
         };
         Ok(Self {
-            head: Head::new(&program),
+            head: LmHead::new(&program),
             program,
             layers,
             machine,
@@ -120,27 +113,19 @@ impl Cpu {
     }
 
     fn embed(&mut self, step: &Step) -> Result<()> {
-        let Program {
-            embedding,
-            embedding_scale,
-            residual,
-            ..
-        } = &*self.program;
+        let program = &*self.program;
+        let (residual, scale) = (program.residual, program.embedding_scale);
         let tokens: Vec<_> = step.spans.iter().flat_map(|span| &span.tokens).collect();
-        let width = self.space.widths[*residual];
-        let rows = disjoint::grown(&mut self.space.buffers[*residual], tokens.len() * width);
+        let width = self.space.widths[residual];
+        let rows = disjoint::grown(&mut self.space.buffers[residual], tokens.len() * width);
         let failure = std::sync::OnceLock::new();
         self.machine.for_rows(rows, width, |row, values| {
-            match embedding.read_row(*tokens[row] as usize, values) {
-                Ok(()) => values
-                    .iter_mut()
-                    .for_each(|value| *value *= embedding_scale),
+            match program.embedding.read_row(*tokens[row] as usize, values) {
+                Ok(()) => values.iter_mut().for_each(|value| *value *= scale),
                 Err(error) => _ = failure.set(error),
             }
         });
-        failure
-            .into_inner()
-            .map_or(Ok(()), |error| Err(error.into()))
+        failure.into_inner().map_or(Ok(()), |it| Err(it.into()))
     }
 }
 
@@ -150,14 +135,8 @@ impl Backend for Cpu {
     }
 
     fn forward(&mut self, step: &Step) -> Result<()> {
-        self.machine.meter.start();
-        let mut pass = Pass {
-            spans: vec![],
-            places: vec![],
-            rows: vec![],
-            reads: vec![],
-            angles: vec![],
-        };
+        self.machine.profiler.start();
+        let mut pass = Pass::default();
         for span in &step.spans {
             let first = pass.places.len();
             self.space
@@ -176,7 +155,7 @@ impl Backend for Cpu {
         }
         pass.rows.extend(0..pass.places.len());
         self.embed(step)?;
-        self.machine.meter.lap(None, "embedding");
+        self.machine.profiler.lap(None, "embedding");
         for (layer, stages) in self.layers.iter().enumerate() {
             for stage in stages {
                 if !pass.rows.is_empty() {
@@ -189,13 +168,13 @@ impl Backend for Cpu {
     }
 
     fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
-        self.machine.meter.start();
+        self.machine.profiler.start();
         let input = Input {
             values: &self.space.buffers[self.program.residual],
             norm: Some(&self.program.head_norm),
         };
-        let results = self.head.pick(&mut self.machine, input, requests);
-        self.machine.meter.lap(None, "head");
+        let results = self.head.sample(&mut self.machine, input, requests);
+        self.machine.profiler.lap(None, "head");
         results
     }
 
@@ -208,10 +187,10 @@ impl Backend for Cpu {
     }
 
     fn set_timing(&mut self, on: bool) {
-        self.machine.meter.on = on;
+        self.machine.profiler.on = on;
     }
 
     fn take_timings(&mut self) -> Vec<OpTiming> {
-        std::mem::take(&mut self.machine.meter.timings)
+        std::mem::take(&mut self.machine.profiler.timings)
     }
 }

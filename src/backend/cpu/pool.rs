@@ -32,6 +32,7 @@ pub struct Pool {
     workers: Vec<JoinHandle<()>>,
 }
 
+#[derive(Default)]
 struct Shared {
     gate: CacheLine,
     /// Points at the open region's `Work`.
@@ -51,12 +52,8 @@ impl Pool {
     /// The caller of `run` is one of the `threads`.
     pub fn new(threads: usize) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
-            gate: CacheLine::default(),
-            work: AtomicPtr::default(),
             runs: (0..threads.max(1)).map(|_| CacheLine::default()).collect(),
-            sleeping: AtomicBool::new(false),
-            panicked: AtomicBool::new(false),
-            stopping: AtomicBool::new(false),
+            ..Shared::default()
         });
         let mut pool = Self {
             shared,

@@ -26,11 +26,8 @@ impl Angles {
         let pairs = rope.frequencies.len();
         let mut table = vec![0.0; 2 * pairs * places.len()];
         machine.for_rows(&mut table, 2 * pairs, |row, table| {
-            for (pair, frequency) in rope
-                .frequencies_for(places[row].long_rope)
-                .iter()
-                .enumerate()
-            {
+            let frequencies = rope.frequencies_for(places[row].long_rope);
+            for (pair, frequency) in frequencies.iter().enumerate() {
                 let (sine, cosine) = (places[row].position as f32 * frequency).sin_cos();
                 (table[pair], table[pairs + pair]) =
                     (cosine * rope.magnitude, sine * rope.magnitude);
@@ -49,7 +46,7 @@ impl Angles {
     }
 }
 
-/// The rows as `Heads` reads them: past any norms that span the heads.
+/// Applies the query and key norms that span all heads, if the layer has them.
 pub fn normed_across<'a>(
     machine: &mut Machine,
     op: &Attention,
@@ -99,7 +96,7 @@ impl Heads<'_> {
         self.op.heads << usize::from(self.op.gated)
     }
 
-    fn turn(
+    fn norm_and_rope(
         &self,
         kernels: &dyn Kernels,
         row: usize,
@@ -116,13 +113,8 @@ impl Heads<'_> {
 
     /// The query, scaled so that its products are the scores.
     pub fn query(&self, kernels: &dyn Kernels, row: usize, head: usize, to: &mut [f32]) {
-        self.turn(
-            kernels,
-            row,
-            head << usize::from(self.op.gated),
-            self.op.query_norm.as_ref(),
-            to,
-        );
+        let part = head << usize::from(self.op.gated);
+        self.norm_and_rope(kernels, row, part, self.op.query_norm.as_ref(), to);
         to.iter_mut().for_each(|value| *value *= self.op.scale);
     }
 
@@ -140,7 +132,7 @@ impl Heads<'_> {
         let chunks = self.places.len().div_ceil(PAGE_TOKENS);
         machine.pool.run(op.kv_heads * chunks, |item| {
             let (head, first) = (item / chunks, item % chunks * PAGE_TOKENS);
-            let turned = &mut [0.0; LARGEST_HEAD][..op.head_size];
+            let rotated = &mut [0.0; LARGEST_HEAD][..op.head_size];
             let key = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
             let value = &mut [f16::ZERO; LARGEST_HEAD][..op.head_size];
             let part = self.query_parts() + head;
@@ -154,8 +146,8 @@ impl Heads<'_> {
                 {
                     cache.prefetch_keys(next, head);
                 }
-                self.turn(kernels, row, part, op.key_norm.as_ref(), turned);
-                kernels.narrow(turned, key);
+                self.norm_and_rope(kernels, row, part, op.key_norm.as_ref(), rotated);
+                kernels.narrow(rotated, key);
                 kernels.narrow(self.part(row, part + op.kv_heads), value);
                 // SAFETY: no two tokens of a step have the same place, and nothing attends yet.
                 unsafe { cache.store(place.page(), head, place.position, key, value) };

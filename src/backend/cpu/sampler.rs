@@ -31,7 +31,7 @@ impl Draw {
     }
 }
 
-/// Answers `want` from all the logits of its position.
+/// Answers `request` from all the logits of its position.
 pub fn answer(request: &ReadRequest, logits: &[f32]) -> Result<ReadResult> {
     Ok(match request {
         ReadRequest::Token(draw) => ReadResult::Token(sample(draw, logits)?),
@@ -41,16 +41,16 @@ pub fn answer(request: &ReadRequest, logits: &[f32]) -> Result<ReadResult> {
 
 /// Draws a token. Only the logits of allowed tokens matter.
 pub fn sample(draw: &Draw, logits: &[f32]) -> Result<u32> {
-    let mut field = Field::of(&draw.allowed, logits);
+    let mut candidates = Candidates::of(&draw.allowed, logits);
     // Without an early exit, the loop is vectorized.
-    if !(field.logits.iter()).fold(true, |fine, &logit| fine & (logit < f32::INFINITY)) {
+    if !(candidates.logits.iter()).fold(true, |fine, &logit| fine & (logit < f32::INFINITY)) {
         return Err(not_finite());
     }
-    field.penalize(&draw.penalized, draw.sampling.repeat_penalty);
+    candidates.penalize(&draw.penalized, draw.sampling.repeat_penalty);
     match draw.sampling.top_k {
-        _ if draw.sampling.is_greedy() => sample_survivors(draw, field.best(1)),
-        0 => field.draw(draw),
-        top_k => sample_survivors(draw, field.best(top_k)),
+        _ if draw.sampling.is_greedy() => sample_survivors(draw, candidates.best(1)),
+        0 => candidates.draw(draw),
+        top_k => sample_survivors(draw, candidates.best(top_k)),
     }
 }
 
@@ -62,17 +62,17 @@ pub fn sample_survivors(draw: &Draw, mut survivors: Vec<Candidate>) -> Result<u3
     survivors.sort_unstable_by_key(|candidate| candidate.id);
     let (ids, logits): (Vec<_>, _) = survivors.iter().map(|it| (it.id, it.logit)).unzip();
     let ids = Some(&ids[..]);
-    Field { ids, logits }.draw(draw)
+    Candidates { ids, logits }.draw(draw)
 }
 
-/// The tokens that are in the running.
-struct Field<'a> {
-    /// Ascending. With none, every id has its place, and a forbidden one the lowest logit.
+/// The tokens that may still be drawn.
+struct Candidates<'a> {
+    /// Ascending. If `None`, `logits` is indexed by id and forbidden tokens are at -∞.
     ids: Option<&'a [u32]>,
     logits: Vec<f32>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> Candidates<'a> {
     fn of(allowed: &'a Allowed, logits: &[f32]) -> Self {
         let below = |end: usize| logits[..end.min(logits.len())].to_vec();
         let (ids, logits) = match allowed {
@@ -124,8 +124,8 @@ impl<'a> Field<'a> {
         best
     }
 
-    /// Top-p sorts nothing: a winner that proves to lie outside the nucleus leaves the field,
-    /// with all that rank below it, and the others race again.
+    /// Top-p by rejection, to avoid a sort: a winner outside the nucleus is dropped with all that
+    /// rank below it, and the rest are drawn from again.
     fn draw(mut self, draw: &Draw) -> Result<u32> {
         let sampling = &draw.sampling;
         let highest = self.best(1).first().ok_or_else(not_finite)?.logit;
@@ -135,7 +135,7 @@ impl<'a> Field<'a> {
         let nucleus = (sampling.top_p < 1.0)
             .then(|| log_sum_exp(&self.logits) + f64::from(sampling.top_p).ln());
         loop {
-            let winner = self.race(draw).ok_or_else(not_finite)?;
+            let winner = self.gumbel_max(draw).ok_or_else(not_finite)?;
             let Some(nucleus) = nucleus else {
                 return Ok(self.id(winner));
             };
@@ -158,7 +158,7 @@ impl<'a> Field<'a> {
     }
 
     /// The index of the highest tempered logit with its noise.
-    fn race(&self, draw: &Draw) -> Option<usize> {
+    fn gumbel_max(&self, draw: &Draw) -> Option<usize> {
         let (floor, key) = (draw.sampling.floor(), draw.noise_key());
         let (mut winner, mut record) = (None, f32::NEG_INFINITY);
         for (first, chunk) in (0..).step_by(CHUNK).zip(self.logits.chunks(CHUNK)) {
@@ -196,7 +196,7 @@ pub fn ranked(logits: &[f32], count: usize) -> Vec<Candidate> {
     best
 }
 
-/// The `keep` best by their places in `logits`, in no order.
+/// The `keep` highest logits with their indices as ids, in no order.
 fn best(logits: &[f32], keep: usize) -> Vec<Candidate> {
     let cut = |best: &mut Vec<Candidate>| {
         let worst_kept = best.select_nth_unstable_by(keep - 1, better_first).1.logit;

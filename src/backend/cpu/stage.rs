@@ -54,11 +54,8 @@ pub fn prepare(layer: &[Op], footprint: &mut Footprint) -> Vec<Stage> {
                     Some(Op::Attention(_) | Op::DeltaNet(_)) => "input projection",
                     _ => "output projection",
                 };
-                Stage::Linear(
-                    op.clone(),
-                    op.weights.iter().map(Matrix::new).collect(),
-                    name,
-                )
+                let matrices = op.weights.iter().map(Matrix::new).collect();
+                Stage::Linear(op.clone(), matrices, name)
             }
             (Op::Glu(glu), Some(Op::Linear(down))) if takes_packed(glu, down) => {
                 ops.next();
@@ -107,6 +104,7 @@ pub struct Workspace {
 }
 
 /// One step on its way through the stages.
+#[derive(Default)]
 pub struct Pass<'a> {
     /// Each span with its first row.
     pub spans: Vec<(usize, &'a Span)>,
@@ -119,24 +117,15 @@ pub struct Pass<'a> {
 }
 
 impl Stage {
-    fn output(&self) -> Option<Buffer> {
-        match self {
-            Self::Linear(op, ..) | Self::FeedForward(_, op, _) => Some(op.output),
-            Self::Glu(expansion) => Some(expansion.op.output),
-            Self::AddNormed(op) => Some(op.output),
-            Self::Attention { op, .. } => Some(op.output),
-            Self::DeltaNet(op, _) => Some(op.output),
-            Self::Experts(op, _) => Some(op.output),
-            Self::Narrow(_) => None,
-        }
-    }
-
     pub fn run(&self, machine: &mut Machine, layer: usize, pass: &mut Pass, space: &mut Workspace) {
-        let Some(written) = self.output() else {
-            if let Self::Narrow(buffers) = self {
-                narrow(buffers, pass, space);
-            }
-            return;
+        let written = match self {
+            Self::Linear(op, ..) | Self::FeedForward(_, op, _) => op.output,
+            Self::Glu(expansion) => expansion.op.output,
+            Self::AddNormed(op) => op.output,
+            Self::Attention { op, .. } => op.output,
+            Self::DeltaNet(op, _) => op.output,
+            Self::Experts(op, _) => op.output,
+            Self::Narrow(buffers) => return narrow(buffers, pass, space),
         };
         let mut taken = std::mem::take(&mut space.buffers[written]);
         let (rows, width) = (&pass.rows[..], space.widths[written]);
@@ -148,18 +137,9 @@ impl Stage {
                     values: buffer(op.input),
                     norm: op.norm.as_ref(),
                 };
-                let demands: Vec<_> = matrices
-                    .iter()
-                    .map(|matrix| Demand { matrix, rows })
-                    .collect();
-                linear::project(
-                    machine,
-                    input,
-                    &demands,
-                    None,
-                    &targets(op, matrices, width),
-                    output,
-                );
+                let demands = Vec::from_iter(matrices.iter().map(|matrix| Demand { matrix, rows }));
+                let targets = targets(op, matrices, width);
+                linear::project(machine, input, &demands, None, &targets, output);
                 *name
             }
             Self::Glu(expansion) => {
@@ -174,16 +154,14 @@ impl Stage {
                     buffer(expansion.op.input)
                 };
                 let hidden = expansion.pack_for(machine, values, rows, matrix, &mut space.spare);
-                machine.meter.lap(Some(layer), expansion.name());
+                machine.profiler.lap(Some(layer), expansion.name());
                 let target = targets(down, std::slice::from_ref(matrix), width)[0];
                 linear::project_packed(machine, hidden, target, output);
                 "down"
             }
             Self::AddNormed(op) => {
-                linear::add(
-                    output,
-                    normalized(machine, &op.norm, buffer(op.input), &mut space.spare),
-                );
+                let normed = normalized(machine, &op.norm, buffer(op.input), &mut space.spare);
+                linear::add(output, normed);
                 "norm"
             }
             Self::Attention {
@@ -212,14 +190,9 @@ impl Stage {
                     head_size: op.head_size,
                 };
                 heads.store(machine, cache);
-                machine.meter.lap(Some(layer), "rope and cache");
-                attention::attend(
-                    machine,
-                    heads,
-                    cache,
-                    if *reads_only { &pass.reads } else { rows },
-                    output,
-                );
+                machine.profiler.lap(Some(layer), "rope and cache");
+                let queries = if *reads_only { &pass.reads } else { rows };
+                attention::attend(machine, heads, cache, queries, output);
                 "attention"
             }
             Self::DeltaNet(op, recurrence) => {
@@ -245,11 +218,11 @@ impl Stage {
             Self::Narrow(_) => unreachable!("it has no output"),
         };
         space.buffers[written] = taken;
-        machine.meter.lap(Some(layer), name);
+        machine.profiler.lap(Some(layer), name);
     }
 }
 
-/// Side by side in rows of `width`.
+/// Places the matrices' outputs side by side in rows of `width`.
 fn targets<'a>(op: &'a Linear, matrices: &[Matrix], width: usize) -> Vec<Target<'a>> {
     let mut end = 0;
     let target = |matrix: &Matrix| {

@@ -5,19 +5,13 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::kernels::{self, Kernels};
+use super::kernels::{Kernels, available};
 use super::linear::project_one;
 use super::machine::Machine;
 use super::matrix::Matrix;
 use super::packed::Input;
 use crate::backend::program::Activation;
 use crate::weights::{Block, BlockFormat, Bytes, FloatType, Format, Weight, random};
-
-fn available() -> impl Iterator<Item = Arc<dyn Kernels>> {
-    kernels::all()
-        .into_iter()
-        .filter_map(|(_, kernels)| kernels)
-}
 
 fn noise(length: usize, spread: f32) -> Vec<f32> {
     let mut rng = StdRng::seed_from_u64(length as u64);
@@ -31,23 +25,15 @@ fn product(kernels: Arc<dyn Kernels>, weight: &Weight, values: &[f32]) -> Vec<f3
     let rows: Vec<_> = (0..values.len() / matrix.columns).collect();
     let mut output = vec![f32::NAN; rows.len() * matrix.rows];
     let input = Input { values, norm: None };
-    project_one(
-        &mut Machine::new(kernels, 2).unwrap(),
-        input,
-        &matrix,
-        &rows,
-        &mut output,
-    );
+    let machine = &mut Machine::new(kernels, 2).unwrap();
+    project_one(machine, input, &matrix, None, &rows, &mut output);
     output
 }
 
 /// Integers with a 127 in every block, which int8 holds exactly.
 fn exact_activations(length: usize) -> Vec<f32> {
     let mut values: Vec<_> = noise(length, 127.0).into_iter().map(f32::round).collect();
-    values
-        .iter_mut()
-        .step_by(32)
-        .for_each(|value| *value = -127.0);
+    values.chunks_mut(32).for_each(|block| block[0] = -127.0);
     values
 }
 
@@ -58,23 +44,17 @@ fn assert_multiplies(format: Format, [rows, columns]: [usize; 2], tokens: usize)
     if let Some(order) = weight.column_order() {
         for row in values.chunks_mut(columns) {
             let sorted = row.to_vec();
-            order
-                .iter()
-                .zip(sorted)
-                .for_each(|(&column, value)| row[column as usize] = value);
+            for (&column, value) in order.iter().zip(sorted) {
+                row[column as usize] = value;
+            }
         }
     }
     let twin = product(available().last().unwrap(), &weight, &values);
     for (index, found) in twin.iter().enumerate() {
-        let (x, w) = (
-            &values[index / rows * columns..],
-            &dense[index % rows * columns..][..columns],
-        );
-        let expected: f64 = w
-            .iter()
-            .zip(x)
-            .map(|(w, x)| f64::from(*w) * f64::from(*x))
-            .sum();
+        let x = &values[index / rows * columns..];
+        let w = &dense[index % rows * columns..][..columns];
+        let terms = w.iter().zip(x).map(|(&w, &x)| f64::from(w) * f64::from(x));
+        let expected: f64 = terms.sum();
         assert!(
             (f64::from(*found) - expected).abs() < 2e-3,
             "{format}: {found} is not {expected}"
@@ -124,11 +104,8 @@ fn the_greatest_sums_of_five_and_six_bit_codes_do_not_overflow() {
                 data: Bytes::new(row),
             });
             for kernels in available() {
-                let found = product(
-                    kernels,
-                    &weight,
-                    [[127.0; 256], [-127.0; 256]].as_flattened(),
-                );
+                let inputs = [[127.0; 256], [-127.0; 256]];
+                let found = product(kernels, &weight, inputs.as_flattened());
                 assert_eq!(found, [127.0, -127.0].map(|x| 256.0 * value * x));
             }
         }
@@ -171,11 +148,8 @@ fn a_nan_survives_quantization() {
     let mut values = noise(256, 1.0);
     values[70] = f32::NAN;
     for kernels in available() {
-        assert!(
-            product(kernels, &weight, &values)
-                .iter()
-                .all(|value| value.is_nan())
-        );
+        let found = product(kernels, &weight, &values);
+        assert!(found.iter().all(|value| value.is_nan()));
     }
 }
 

@@ -8,7 +8,7 @@ use super::kernels::{self, Kernels};
 /// Few enough for a sum in f32 to lose nothing that matters.
 const CHUNK: usize = 512;
 
-/// A cap that names no instruction set is reported when a back end opens.
+/// A bad `TENON_ISA` is ignored here, since opening a back end reports it.
 static KERNELS: LazyLock<Arc<dyn Kernels>> =
     LazyLock::new(|| kernels::best().unwrap_or_else(|_| Arc::new(Portable)));
 

@@ -1,13 +1,12 @@
-//! Rates on random weights of real shapes. They print and assert nothing about time, and run only when
+//! Rates on random weights of real shapes. They assert nothing about time, and run only when
 //! asked: `cargo test --release --features cuda --lib cuda::benchmarks -- --ignored --nocapture --test-threads 1`.
 
 use std::time::Instant;
 
 use super::tests::card;
 use super::*;
-use crate::backend::gpu::trials::{Sequences, logits};
+use crate::backend::gpu::trials::{Sequences, greedy, logits};
 use crate::backend::program::{Expert, Op};
-use crate::backend::{Allowed, Draw, Sampling};
 use crate::model::random::{self, Mix};
 use crate::weights::{FloatType, Format, Header};
 
@@ -20,14 +19,7 @@ fn run(all: &mut Sequences, spans: &[(usize, usize)]) -> f64 {
         .iter()
         .map(|&(sequence, count)| all.span(sequence, count, Some(count)))
         .collect();
-    let allowed = Allowed::Below(all.backend.capabilities().vocabulary as u32);
-    let draw = Draw {
-        allowed,
-        sampling: Sampling::GREEDY,
-        position: 0,
-        penalized: Vec::new(),
-    };
-    let requests = vec![ReadRequest::Token(draw); spans.len()];
+    let requests = vec![greedy(all.backend.capabilities().vocabulary as u32); spans.len()];
     let start = Instant::now();
     all.backend.forward(&Step { spans }).unwrap();
     all.backend.sample(&requests).unwrap();
@@ -73,14 +65,8 @@ fn profile(cuda: &mut Cuda) -> u64 {
     let mut kinds: Vec<(&OpTiming, Vec<f64>)> = Vec::new();
     for timing in &timings {
         let key = |timing: &OpTiming| {
-            (
-                timing.name,
-                if timing.name == "attention" {
-                    [0; 2]
-                } else {
-                    [timing.bytes, timing.multiply_adds]
-                },
-            )
+            let work = [timing.bytes, timing.multiply_adds];
+            (timing.name, (timing.name != "attention").then_some(work))
         };
         let seconds = timing.elapsed.as_secs_f64();
         match kinds
@@ -115,12 +101,7 @@ fn bytes_read(program: &Program) -> usize {
         |expert: &Expert| expert.gate.byte_size() + expert.up.byte_size() + expert.down.byte_size();
     let bytes = |op: &Op| match op {
         Op::Linear(op) => op.weights.iter().map(|weight| weight.byte_size()).sum(),
-        Op::Glu(op) => op
-            .gate
-            .iter()
-            .chain([&op.up])
-            .map(|weight| weight.byte_size())
-            .sum(),
+        Op::Glu(op) => op.gate.as_ref().map_or(0, |gate| gate.byte_size()) + op.up.byte_size(),
         Op::Experts(op) => op.router.byte_size() + op.chosen * expert(&op.experts[0]),
         _ => 0,
     };
@@ -142,15 +123,9 @@ fn divergence(cuda: &mut Cuda, batch: usize) -> f64 {
         [4, 4, 4, 1, 1, 1, 1, 1].map(&mut step)
     };
     let log_softmax = |logits: &Vec<f32>| {
-        let total = logits
-            .iter()
-            .map(|&logit| f64::from(logit).exp())
-            .sum::<f64>()
-            .ln();
-        logits
-            .iter()
-            .map(|&logit| f64::from(logit) - total)
-            .collect::<Vec<_>>()
+        let logits = logits.iter().copied().map(f64::from);
+        let total = logits.clone().map(f64::exp).sum::<f64>().ln();
+        logits.map(|logit| logit - total).collect::<Vec<_>>()
     };
     let between = |(alone, together)| {
         (log_softmax(alone).iter().zip(log_softmax(together)))

@@ -94,13 +94,8 @@ impl Cache {
         to: PageId,
         tokens: usize,
     ) -> Result<()> {
-        let Some(panels) = self
-            .layout
-            .layers
-            .iter()
-            .map(|layer| layer[1] as usize)
-            .max()
-        else {
+        let sizes = self.layout.layers.iter().map(|layer| layer[1] as usize);
+        let Some(panels) = sizes.max() else {
             return Ok(());
         };
         self.reserve(device, from.max(to), 0)?;
@@ -111,12 +106,8 @@ impl Cache {
             tokens: tokens as u32,
             unused: 0,
         };
-        device.run([&Launch::new(
-            Kernel::CopyPage,
-            [panels, self.layout.layers.len(), 1],
-            256,
-            copy,
-        )])
+        let grid = [panels, self.layout.layers.len(), 1];
+        device.run([&Launch::new(Kernel::CopyPage, grid, 256, copy)])
     }
 
     pub fn copy_state(&mut self, device: &Device, from: StateId, to: StateId) -> Result<()> {

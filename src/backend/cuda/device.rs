@@ -2,8 +2,9 @@
 //!
 //! The `unsafe` here is calls into the driver, on handles that these types own.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
@@ -133,7 +134,7 @@ pub struct Device {
     pub shared_bytes: usize,
     module: sys::CUmodule,
     functions: Vec<sys::CUfunction>,
-    allocations: Mutex<Vec<Address>>,
+    allocations: RefCell<Vec<Address>>,
 }
 
 // The driver's handles may be used on any thread that has bound the context.
@@ -150,7 +151,7 @@ impl Device {
                 as usize,
             module: unsafe { result::module::load_data(image.code().0.as_ptr().cast()) }?,
             functions: Vec::new(),
-            allocations: Mutex::default(),
+            allocations: RefCell::default(),
         };
         for (index, &name) in KERNEL_NAMES.iter().enumerate() {
             let hopper_only =
@@ -182,10 +183,7 @@ impl Device {
     /// Memory that lasts as long as the device.
     pub fn allocate(&self, bytes: usize) -> Result<Address> {
         let address = unsafe { result::malloc_sync(bytes.max(1)) }?;
-        self.allocations
-            .lock()
-            .expect("a push does not panic")
-            .push(address);
+        self.allocations.borrow_mut().push(address);
         Ok(address)
     }
 
@@ -271,19 +269,14 @@ impl Drop for Device {
     fn drop(&mut self) {
         // After a fault nothing can be freed, and the fault has been reported.
         let _ = self.card().synchronize();
-        for &address in self
-            .allocations
-            .get_mut()
-            .expect("a push does not panic")
-            .iter()
-        {
+        for address in self.allocations.take() {
             let _ = unsafe { result::free_sync(address) };
         }
         let _ = unsafe { result::module::unload(self.module) };
     }
 }
 
-/// Launches that start again at the price of one.
+/// A CUDA graph: recorded launches, replayed at the cost of one.
 pub struct Graph(pub CudaGraph);
 
 // A graph may not be used by two threads at once, which `Graph` not being `Sync` ensures.
@@ -331,12 +324,12 @@ impl Drop for Pinned {
 }
 
 /// Carries a step's tables to the card, to the same address until it has to grow.
-pub struct Mailbox {
+pub struct StagingBuffer {
     host: Pinned,
     address: Address,
 }
 
-impl Mailbox {
+impl StagingBuffer {
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
         Ok(Self {
             host: Pinned::new(device, bytes)?,

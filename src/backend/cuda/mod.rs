@@ -21,14 +21,14 @@ use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use cudarc::driver::{CudaContext, CudaEvent};
 
 use self::cache::Cache;
-use self::device::{Device, Graph, Image, Launch, Mailbox, Pinned};
+use self::device::{Device, Graph, Image, Launch, Pinned, StagingBuffer};
 use self::model::Model;
 use self::parameters::{Kernel, Sample};
 use self::schedule::{TableAddresses, Task, schedule};
 use self::scratch::{Area, Scratch, logit_width};
 use super::gpu::NONE;
 use super::gpu::draws::Draws;
-use super::gpu::tables::{Division, StepTables};
+use super::gpu::tables::{SplitKv, StepTables};
 use super::{
     Backend, Capabilities, OpTiming, PageId, Program, ReadRequest, ReadResult, StateId, Step,
     cpu::sampler,
@@ -38,11 +38,11 @@ use crate::error::{ErrorKind, Result};
 /// The rows of an attention block: tokens times the query heads that share a key-value head.
 const ATTENTION_ROWS: usize = 64;
 /// Recording costs as much as several steps launched one kernel at a time.
-const SIGHTINGS_BEFORE_RECORDING: usize = 3;
+const RUNS_BEFORE_CAPTURE: usize = 3;
 /// Larger steps take the card longer to run than the host to launch.
 const MOST_RECORDED_TOKENS: usize = 512;
 const MOST_GRAPHS: usize = 64;
-const MOST_SIGHTINGS: usize = 4096;
+const MOST_COUNTED_SHAPES: usize = 4096;
 /// Left free for the driver's graphs and for tables that grow.
 const RESERVED_BYTES: usize = 384 << 20;
 
@@ -51,12 +51,12 @@ pub struct Cuda {
     model: Model,
     scratch: Scratch,
     cache: Cache,
-    division: Division,
+    split_kv: SplitKv,
     embedded_tokens: usize,
-    step_mailbox: Mailbox,
-    draw_mailbox: Mailbox,
+    step_staging: StagingBuffer,
+    draw_staging: StagingBuffer,
     drawn: Pinned,
-    sightings: HashMap<TableAddresses, usize>,
+    shape_runs: HashMap<TableAddresses, usize>,
     graphs: HashMap<TableAddresses, Graph>,
     timing: bool,
     /// The running step's tasks, between the events that time them.
@@ -85,9 +85,9 @@ impl Cuda {
 
     fn load(card: &Arc<CudaContext>, image: Image, program: &Program) -> Result<Self> {
         let device = Device::new(card, image)?;
-        let division = divide_attention(program, device.multiprocessors)?;
+        let split_kv = divide_attention(program, device.multiprocessors)?;
         let (model, layout) = model::load(&device, program)?;
-        let scratch = Scratch::new(&device, &model, division)?;
+        let scratch = Scratch::new(&device, &model, split_kv)?;
         let cache = Cache::new(&device, layout.clone())?;
         card.synchronize()?;
         let (free, _) = card.mem_get_info()?;
@@ -116,14 +116,14 @@ impl Cuda {
                 long_rope_past: program.long_rope_past(),
             },
             embedded_tokens: program.embedding.shape()[0],
-            step_mailbox: Mailbox::new(&device, 1 << 20)?,
-            draw_mailbox: Mailbox::new(&device, 1 << 20)?,
+            step_staging: StagingBuffer::new(&device, 1 << 20)?,
+            draw_staging: StagingBuffer::new(&device, 1 << 20)?,
             drawn: Pinned::new(&device, 4 * scratch.tokens)?,
             model,
             scratch,
             cache,
-            division,
-            sightings: HashMap::new(),
+            split_kv,
+            shape_runs: HashMap::new(),
             graphs: HashMap::new(),
             timing: false,
             timed: Vec::new(),
@@ -152,14 +152,14 @@ impl Cuda {
     }
 
     /// Counts a step of this shape, and says whether it has come often enough to be recorded.
-    fn recurs(&mut self, tables: TableAddresses) -> bool {
-        if self.sightings.len() >= MOST_SIGHTINGS || self.graphs.len() >= MOST_GRAPHS {
-            self.sightings.clear();
+    fn recurs(&mut self, addresses: TableAddresses) -> bool {
+        if self.shape_runs.len() >= MOST_COUNTED_SHAPES || self.graphs.len() >= MOST_GRAPHS {
+            self.shape_runs.clear();
             self.graphs.clear();
         }
-        let sightings = self.sightings.entry(tables).or_default();
-        *sightings += 1;
-        *sightings >= SIGHTINGS_BEFORE_RECORDING && tables.shape.tokens <= MOST_RECORDED_TOKENS
+        let runs = self.shape_runs.entry(addresses).or_default();
+        *runs += 1;
+        *runs >= RUNS_BEFORE_CAPTURE && addresses.shape.tokens <= MOST_RECORDED_TOKENS
     }
 
     fn start_draws(&mut self, requests: &[ReadRequest]) -> Result<()> {
@@ -168,13 +168,10 @@ impl Cuda {
             return Ok(());
         }
         let mut tables: Vec<&[u8]> = vec![bytemuck::cast_slice(&draws.entries)];
-        tables.extend(
-            draws
-                .lists
-                .iter()
-                .map(|list| bytemuck::cast_slice::<_, u8>(list)),
-        );
-        let start = self.draw_mailbox.send(&self.device, &tables)?;
+        for list in &draws.lists {
+            tables.push(bytemuck::cast_slice(list));
+        }
+        let start = self.draw_staging.send(&self.device, &tables)?;
         let sample = Sample {
             draws: start,
             words: start + tables[0].len() as u64,
@@ -188,14 +185,14 @@ impl Cuda {
     }
 }
 
-fn divide_attention(program: &Program, multiprocessors: usize) -> Result<Division> {
+fn divide_attention(program: &Program, multiprocessors: usize) -> Result<SplitKv> {
     let (group, kv_heads) = program.attention_heads();
     if group > ATTENTION_ROWS {
         return Err(ErrorKind::BackendUnavailable.because(format!(
             "{group} query heads share a key-value head; the CUDA kernels take {ATTENTION_ROWS}"
         )));
     }
-    Ok(Division {
+    Ok(SplitKv {
         stretch_tokens: ATTENTION_ROWS / group,
         stretches: (2 * multiprocessors).div_ceil(kv_heads),
     })
@@ -209,36 +206,30 @@ impl Backend for Cuda {
     fn forward(&mut self, step: &Step) -> Result<()> {
         self.device.card().bind_to_thread()?;
         self.admit(step)?;
-        let step_tables = StepTables::new(
+        let tables = StepTables::new(
             step,
-            self.division,
+            self.split_kv,
             |id| self.cache.page(id),
             |id| self.cache.state(id),
         );
-        let tables = TableAddresses {
+        let addresses = TableAddresses {
             start: self
-                .step_mailbox
-                .send(&self.device, &TableAddresses::bytes(&step_tables))?,
-            shape: step_tables.shape(),
+                .step_staging
+                .send(&self.device, &TableAddresses::bytes(&tables))?,
+            shape: tables.shape(),
         };
-        if self.timing || !self.graphs.contains_key(&tables) {
-            let tasks = schedule(
-                &self.device,
-                &self.model,
-                &self.scratch,
-                &step_tables,
-                tables,
-            )?;
+        if self.timing || !self.graphs.contains_key(&addresses) {
+            let tasks = schedule(&self.device, &self.model, &self.scratch, &tables, addresses)?;
             if self.timing {
                 return self.run_timed(tasks);
             }
             let launches = tasks.iter().flat_map(|(_, launches)| launches);
-            if !self.recurs(tables) {
+            if !self.recurs(addresses) {
                 return self.device.run(launches);
             }
-            self.graphs.insert(tables, self.device.record(launches)?);
+            self.graphs.insert(addresses, self.device.record(launches)?);
         }
-        Ok(self.graphs[&tables].0.launch()?)
+        Ok(self.graphs[&addresses].0.launch()?)
     }
 
     fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {

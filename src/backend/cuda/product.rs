@@ -56,35 +56,22 @@ impl Multiplier<'_> {
             width: operands.output_width as u32,
             ending: product.ending as u32,
         };
+        let (experts, uses, tokens, jobs) = match route {
+            Route::ByRow { experts, uses } => (experts, uses, 1, operands.rows),
+            Route::Dense if self.suits_matvec(product, operands.rows) => (0, 0, operands.rows, 1),
+            _ => return self.matmul(product, operands, output, route, launches),
+        };
         let base = Matvec {
             input: operands.input,
             norm: product.norm.unwrap_or_default(),
             output,
+            experts,
+            uses: uses as u32,
+            tokens: tokens as u32,
             columns: product.columns as u32,
             ..Matvec::default()
         };
-        match route {
-            Route::ByRow { experts, uses } => {
-                let base = Matvec {
-                    experts,
-                    uses: uses as u32,
-                    tokens: 1,
-                    ..base
-                };
-                launches.extend(self.matvec(product, base, operands.rows));
-            }
-            Route::Dense if self.suits_matvec(product, operands.rows) => {
-                launches.extend(self.matvec(
-                    product,
-                    Matvec {
-                        tokens: operands.rows as u32,
-                        ..base
-                    },
-                    1,
-                ));
-            }
-            _ => self.matmul(product, operands, output, route, launches),
-        }
+        launches.extend(self.matvec(product, base, jobs));
     }
 
     pub fn suits_matvec(&self, product: &Product, tokens: usize) -> bool {
@@ -99,7 +86,7 @@ impl Multiplier<'_> {
         }
     }
 
-    /// `jobs` is the number of experts' uses, or 1. `base` has what all the launches share.
+    /// `jobs` counts token-expert pairs, or is 1 if dense. `base` has what all the launches share.
     fn matvec(&self, product: &Product, base: Matvec, jobs: usize) -> Vec<Launch> {
         let chunks = product.columns.div_ceil(CHUNK_COLUMNS);
         let launch = |parts: &[Part]| {

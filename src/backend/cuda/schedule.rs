@@ -15,7 +15,7 @@ use crate::error::Result;
 
 pub type Task = walk::Task<Launch>;
 
-/// Where a plan's tables lie on the card. The pages come last, as only their number varies in a shape.
+/// Where a step's tables lie on the card. Pages come last, as `Shape` does not fix their number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TableAddresses {
     pub start: Address,
@@ -23,16 +23,16 @@ pub struct TableAddresses {
 }
 
 impl TableAddresses {
-    pub fn bytes(step_tables: &StepTables) -> [&[u8]; 6] {
+    pub fn bytes(tables: &StepTables) -> [&[u8]; 6] {
         use bytemuck::cast_slice;
-        let alignment = &[0; 4][..step_tables.reads.len() % 2 * 4];
+        let alignment = &[0; 4][..tables.reads.len() % 2 * 4];
         [
-            cast_slice(&step_tables.tokens),
-            cast_slice(&step_tables.stretches),
-            cast_slice(&step_tables.spans),
-            cast_slice(&step_tables.reads),
+            cast_slice(&tables.tokens),
+            cast_slice(&tables.stretches),
+            cast_slice(&tables.spans),
+            cast_slice(&tables.reads),
             alignment,
-            cast_slice(&step_tables.pages),
+            cast_slice(&tables.pages),
         ]
     }
 
@@ -57,27 +57,27 @@ pub fn schedule(
     device: &Device,
     model: &Model,
     scratch: &Scratch,
-    step_tables: &StepTables,
-    tables: TableAddresses,
+    tables: &StepTables,
+    addresses: TableAddresses,
 ) -> Result<Vec<Task>> {
     let scheduler = Scheduler {
         multiplier: Multiplier { device, scratch },
         model,
         scratch,
-        step_tables,
         tables,
+        addresses,
         buffers: scratch.buffers.clone(),
-        step: Recording::new(tables.shape.tokens),
+        step: Recording::new(addresses.shape.tokens),
     };
-    walk(model, step_tables, scheduler)
+    walk(model, tables, scheduler)
 }
 
 struct Scheduler<'a> {
     multiplier: Multiplier<'a>,
     model: &'a Model,
     scratch: &'a Scratch,
-    step_tables: &'a StepTables,
-    tables: TableAddresses,
+    tables: &'a StepTables,
+    addresses: TableAddresses,
     buffers: Vec<Address>,
     step: Recording<Launch>,
 }
@@ -109,11 +109,11 @@ impl Launcher<Cuda> for Scheduler<'_> {
             }
             Operation::Attention((op, parameters)) => {
                 self.attention(*parameters, input, output);
-                (self.step.bytes, self.step.multiply_adds) = self.step_tables.attention_work(op);
+                (self.step.bytes, self.step.multiply_adds) = self.tables.attention_work(op);
             }
             Operation::DeltaNet((op, parameters)) => {
                 self.delta_net(*parameters, input, output);
-                (self.step.bytes, self.step.multiply_adds) = self.step_tables.delta_net_work(op);
+                (self.step.bytes, self.step.multiply_adds) = self.tables.delta_net_work(op);
             }
             Operation::Experts(op) => self.experts(op, input, output),
             Operation::Narrow(_) => {}
@@ -125,7 +125,7 @@ impl Launcher<Cuda> for Scheduler<'_> {
         let columns = self.model.widths[self.model.residual];
         let embed = Embed {
             matrix: self.model.embedding[0].matrix,
-            tokens: self.tables.start,
+            tokens: self.addresses.start,
             output: self.buffers[self.model.residual],
             columns: columns as u32,
             scale: self.model.embedding_scale,
@@ -143,7 +143,7 @@ impl Launcher<Cuda> for Scheduler<'_> {
         let rows = Rows {
             input: std::mem::replace(&mut self.buffers[buffer], output),
             output,
-            sources: self.tables.reads(),
+            sources: self.addresses.reads(),
             columns: self.model.widths[buffer] as u32,
             ..Rows::default()
         };
@@ -195,9 +195,9 @@ impl Scheduler<'_> {
         let op = parameters::Attention {
             input,
             output,
-            tokens: self.tables.start,
-            stretches: self.tables.stretches(),
-            pages: self.tables.pages(),
+            tokens: self.addresses.start,
+            stretches: self.addresses.stretches(),
+            pages: self.addresses.pages(),
             queries: self.scratch[Area::Queries],
             partials: self.scratch[Area::Partials],
             weights: self.scratch[Area::PartialWeights],
@@ -215,11 +215,11 @@ impl Scheduler<'_> {
             128 => (Kernel::Attend128, 64 << 10),
             _ => (Kernel::Attend256, 64 << 10),
         };
-        let grid = [kv_heads, self.tables.shape.stretches, 1];
+        let grid = [kv_heads, self.addresses.shape.stretches, 1];
         self.step
             .launches
             .push(Launch::new(kernel, grid, 128, op).with_shared(shared_bytes));
-        if self.tables.shape.merges {
+        if self.addresses.shape.merges {
             self.launch(
                 Kernel::MergePartials,
                 [self.step.rows, (heads * size).div_ceil(256), 1],
@@ -233,8 +233,8 @@ impl Scheduler<'_> {
         let op = parameters::DeltaNet {
             input,
             output,
-            tokens: self.tables.start,
-            spans: self.tables.spans(),
+            tokens: self.addresses.start,
+            spans: self.addresses.spans(),
             mixed: self.scratch[Area::Mixed],
             ..op
         };
@@ -246,7 +246,7 @@ impl Scheduler<'_> {
         } else {
             Kernel::DeltaScan256
         };
-        let spans = self.tables.shape.spans;
+        let spans = self.addresses.shape.spans;
         self.launch(
             Kernel::DeltaConvolve,
             [self.step.rows, 2 * key_heads + value_heads, 1],

@@ -5,7 +5,7 @@ use super::model::{Model, Operation, Product};
 use super::parameters::Address;
 
 use crate::backend::gpu::layout::CHUNK_COLUMNS;
-use crate::backend::gpu::tables::Division;
+use crate::backend::gpu::tables::SplitKv;
 use crate::error::Result;
 
 pub const WIDEST_TILE: usize = 256;
@@ -60,15 +60,15 @@ pub fn logit_width(model: &Model) -> usize {
 
 impl Scratch {
     /// Takes up to an eighth of the free memory.
-    pub fn new(device: &Device, model: &Model, division: Division) -> Result<Self> {
+    pub fn new(device: &Device, model: &Model, split_kv: SplitKv) -> Result<Self> {
         let (free, _) = device.card().mem_get_info()?;
         let fits =
-            |&tokens: &usize| sizes(model, division, tokens).iter().sum::<usize>() <= free / 8;
+            |&tokens: &usize| sizes(model, split_kv, tokens).iter().sum::<usize>() <= free / 8;
         let tokens = [4096, 2048, 1024, 512, 256]
             .into_iter()
             .find(fits)
             .unwrap_or(128);
-        let addresses = sizes(model, division, tokens)
+        let addresses = sizes(model, split_kv, tokens)
             .into_iter()
             .map(|bytes| device.allocate(bytes));
         let mut areas = addresses.collect::<Result<Vec<_>>>()?;
@@ -83,7 +83,7 @@ impl Scratch {
 }
 
 /// The bytes of the areas, then of the buffers, then of the narrowed buffers.
-fn sizes(model: &Model, division: Division, tokens: usize) -> Vec<usize> {
+fn sizes(model: &Model, split_kv: SplitKv, tokens: usize) -> Vec<usize> {
     let mut needs = Needs([0; AREAS]);
     let mut narrowed = vec![model.residual];
     needs.words(Area::Splits, SPLIT_BYTES / 4);
@@ -96,14 +96,9 @@ fn sizes(model: &Model, division: Division, tokens: usize) -> Vec<usize> {
             Operation::Attention((_, op)) => {
                 let (heads, size) = (op.heads as usize, op.padded_size as usize);
                 needs.words(Area::Queries, tokens * heads * size / 2);
-                needs.words(
-                    Area::Partials,
-                    division.most_partials(tokens) * heads * size,
-                );
-                needs.words(
-                    Area::PartialWeights,
-                    division.most_partials(tokens) * heads * 2,
-                );
+                let partials = split_kv.most_partials(tokens) * heads;
+                needs.words(Area::Partials, partials * size);
+                needs.words(Area::PartialWeights, partials * 2);
             }
             Operation::DeltaNet(_) => needs.words(Area::Mixed, tokens * model.widths[*input]),
             Operation::Experts(op) => {

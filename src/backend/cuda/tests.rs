@@ -10,7 +10,7 @@ use crate::weights::{FloatType, Format, random};
 /// f16 operands carry 11 bits.
 const TOLERANCE: f32 = 4e-3;
 
-/// With the test's turn at it: a context cannot be synchronized while another thread records a graph.
+/// Holds a lock too: a context cannot be synchronized while another thread records a graph.
 pub fn card() -> (Arc<CudaContext>, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);

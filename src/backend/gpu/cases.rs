@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use crate::backend::Program;
+use crate::backend::f32_matrix;
 use crate::backend::program::*;
-use crate::weights::{BlockFormat, Bytes, Dense, FloatType, Format, Weight, random};
+use crate::weights::{BlockFormat, FloatType, Format, Weight, random};
 
 pub const VOCABULARY: usize = 211;
 const F16: Format = Format::Float(FloatType::F16);
@@ -46,13 +46,7 @@ impl Maker {
         if !self.widens {
             return weight;
         }
-        let data = Bytes::new(bytemuck::cast_slice::<_, u8>(&weight.to_f32()).to_vec());
-        Weight::Dense(Dense {
-            float: FloatType::F32,
-            rows: shape[0],
-            columns: shape[1],
-            data,
-        })
+        f32_matrix(&weight.to_f32(), shape)
     }
 
     fn values(&self, length: usize, centre: f32, deviation: f32) -> Arc<[f32]> {
@@ -219,16 +213,10 @@ pub fn act_order() -> Vec<Case> {
                 ..make.normed(F16, [0, 1], [224, 256])
             };
             let back = make.linear(SORTED, [1, 0], [256, 224]);
-            let program = make.program(
-                SORTED,
-                &[256, 224],
-                vec![Op::Linear(stack), Op::Linear(back)],
-            );
-            Program {
-                features: Vec::new(),
-                head: program.embedding.clone(),
-                ..program
-            }
+            let ops = vec![Op::Linear(stack), Op::Linear(back)];
+            let mut program = make.program(SORTED, &[256, 224], ops);
+            program.head = program.embedding.clone();
+            program
         }),
         case("act-order experts", |make| {
             let op = Experts {
@@ -257,14 +245,8 @@ pub fn attention() -> Vec<Case> {
         (40, 1, 48, 24, None, [false, true, false]),
         (2, 1, 160, 80, Some(40), [false, true, false]),
     ];
-    let build = |(heads, kv_heads, head_size, pairs, window, [gated, normed, interleaved]): (
-        _,
-        usize,
-        usize,
-        usize,
-        _,
-        [bool; 3],
-    )| {
+    let build = |(heads, kv_heads, head_size, pairs, window, flags): (usize, _, _, _, _, _)| {
+        let [gated, normed, interleaved]: [bool; 3] = flags;
         case(format!("{heads} heads of {head_size}"), |make| {
             let frequencies: Vec<f32> = (0..pairs)
                 .map(|pair| 1e4f32.powf(-(pair as f32) / pairs as f32))
@@ -278,7 +260,7 @@ pub fn attention() -> Vec<Case> {
                 key_norm: normed.then(|| make.norm(head_size)),
                 norms_across_heads: false,
                 rope: Arc::new(Rope {
-                    long: Some(crate::backend::program::LongRope {
+                    long: Some(LongRope {
                         past: 0,
                         frequencies: frequencies.iter().map(|short| short / 3.0).collect(),
                     }),
@@ -305,14 +287,7 @@ pub fn delta_nets() -> Vec<Case> {
         (3, 6, 16, 48, 2, false),
         (1, 1, 208, 256, 5, false),
     ];
-    let build = |(key_heads, value_heads, key_size, value_size, taps, tiled_heads): (
-        usize,
-        usize,
-        usize,
-        usize,
-        usize,
-        _,
-    )| {
+    let build = |(key_heads, value_heads, key_size, value_size, taps, tiled_heads)| {
         case(format!("delta net of {key_size} by {value_size}"), |make| {
             let values = value_heads * value_size;
             let channels = 2 * key_heads * key_size + values;
@@ -330,11 +305,8 @@ pub fn delta_nets() -> Vec<Case> {
                 norm: make.norm(value_size),
                 output: 2,
             };
-            make.around(
-                Op::DeltaNet(op),
-                [channels + values + 2 * value_heads, values],
-                tiled_heads,
-            )
+            let inputs = channels + values + 2 * value_heads;
+            make.around(Op::DeltaNet(op), [inputs, values], tiled_heads)
         })
     };
     shapes.map(build).into()

@@ -1,10 +1,10 @@
 //! Facts about a program or a step that every device needs.
 
 use super::tables::StepTables;
-use crate::backend::Step;
 use crate::backend::program::{Attention, DeltaNet, Experts, Op, Program};
+use crate::backend::{Step, f32_matrix};
 use crate::error::{ErrorKind, Result};
-use crate::weights::{Bytes, Dense, FloatType, Weight};
+use crate::weights::Weight;
 
 impl Program {
     /// The most query heads that share a key-value head, and the most key-value heads.
@@ -32,14 +32,10 @@ impl Program {
 impl Experts {
     /// The router, with the shared expert's gate as one more row if there is one.
     pub fn router_and_shared_gate(&self) -> Vec<Weight> {
-        let gate = self.shared.as_ref().map(|shared| {
-            Weight::Dense(Dense {
-                float: FloatType::F32,
-                rows: 1,
-                columns: shared.gate.len(),
-                data: Bytes::new(bytemuck::cast_slice::<_, u8>(&shared.gate).to_vec()),
-            })
-        });
+        let gate = self
+            .shared
+            .iter()
+            .map(|it| f32_matrix(&it.gate, [1, it.gate.len()]));
         [self.router.clone()].into_iter().chain(gate).collect()
     }
 }
@@ -87,15 +83,13 @@ impl StepTables {
     /// The cache bytes that attention reads, and its multiply-adds.
     pub fn attention_work(&self, op: &Attention) -> (usize, usize) {
         let window = op.window.unwrap_or(usize::MAX);
-        self.spans
-            .iter()
-            .fold((0, 0), |(bytes, multiply_adds), span| {
-                let (tokens, end) = (span.tokens as usize, (span.start + span.tokens) as usize);
-                (
-                    bytes + end.min(window.saturating_add(tokens)) * op.kv_heads * op.head_size * 4,
-                    multiply_adds
-                        + tokens * (end - tokens / 2).min(window) * op.heads * op.head_size * 2,
-                )
-            })
+        let (mut keys, mut scores) = (0, 0);
+        for span in &self.spans {
+            let (tokens, end) = (span.tokens as usize, (span.start + span.tokens) as usize);
+            keys += end.min(window.saturating_add(tokens));
+            scores += tokens * (end - tokens / 2).min(window);
+        }
+        let size = op.head_size;
+        (keys * op.kv_heads * size * 4, scores * op.heads * size * 2)
     }
 }

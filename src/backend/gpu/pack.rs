@@ -59,14 +59,10 @@ impl Packer {
                 if let Some((weight, index, bias)) = rows.source(tile, g + 8 * part) {
                     terms[part] = match layout {
                         Layout::Half => read_halves(weight, index, &mut self.values, row),
-                        _ => read_codes(
-                            weight,
-                            index,
-                            layout,
-                            code_unit(layout, part == 1),
-                            &mut self.unpacked,
-                            row,
-                        ),
+                        _ => {
+                            let unit = code_unit(layout, part == 1);
+                            read_codes(weight, index, layout, unit, &mut self.unpacked, row)
+                        }
                     };
                     terms[part + 2] = bias;
                 }
@@ -78,19 +74,12 @@ impl Packer {
             }
             for (index, chunk) in output.chunks_exact_mut(chunk_words).enumerate() {
                 let (codes, affine) = chunk.split_at_mut(bits * 32);
-                let [low, high] = &self.pair;
-                match layout {
-                    Layout::Half => place_halves(
-                        [low, high].map(|row| &row.halves.as_chunks().0[index]),
-                        g,
-                        codes,
-                    ),
-                    _ => place_codes(
-                        [low, high].map(|row| &row.codes.as_chunks().0[index]),
-                        bits,
-                        g,
-                        codes,
-                    ),
+                let pair @ [low, high] = self.pair.each_ref();
+                if layout == Layout::Half {
+                    place_halves(pair.map(|row| &row.halves.as_chunks().0[index]), g, codes);
+                } else {
+                    let rows = pair.map(|row| &row.codes.as_chunks().0[index]);
+                    place_codes(rows, bits, g, codes);
                 }
                 for group in 0..groups {
                     let at = group / 2 * 32 + g * 4 + group % 2 * 2;
@@ -139,12 +128,8 @@ fn read_codes(
 ) -> f32 {
     let lift = Codes::of(weight).expect("the layout holds the weight").lift;
     weight.unpack_row(index, unpacked);
-    row.codes.extend(
-        unpacked
-            .codes
-            .iter()
-            .map(|&code| (code as u8).wrapping_add(lift)),
-    );
+    let lifted = |&code: &i8| (code as u8).wrapping_add(lift);
+    row.codes.extend(unpacked.codes.iter().map(lifted));
 
     let terms = (unpacked.scales.iter().zip(&unpacked.offsets))
         .map(|(&scale, &offset)| [scale, (offset - scale * f32::from(lift)) * unit]);

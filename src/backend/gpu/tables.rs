@@ -49,13 +49,13 @@ pub struct Stretch {
 
 /// How a device wants attention divided.
 #[derive(Clone, Copy, Debug)]
-pub struct Division {
+pub struct SplitKv {
     pub stretch_tokens: usize,
     /// The number of stretches that fills the device.
     pub stretches: usize,
 }
 
-impl Division {
+impl SplitKv {
     /// The most partial results in a step of this many tokens.
     pub fn most_partials(self, tokens: usize) -> usize {
         2 * tokens + self.stretch_tokens * self.stretches
@@ -86,37 +86,37 @@ impl StepTables {
     /// `page` and `state` turn ids into whatever the device's kernels find them by.
     pub fn new(
         step: &Step,
-        division: Division,
+        split_kv: SplitKv,
         page: impl Fn(PageId) -> u64,
         state: impl Fn(StateId) -> u64,
     ) -> Self {
-        let mut plan = Self::default();
+        let mut tables = Self::default();
         let mut stretches = Vec::new();
         let mut rest = &step.spans[..];
         while !rest.is_empty() {
-            let (spans, shared_pages) = sharing_a_prefix(rest, division.stretch_tokens);
+            let (spans, shared_pages) = sharing_a_prefix(rest, split_kv.stretch_tokens);
             let run = rest.split_off(..spans).expect("the run lies in the step");
             let shared_keys = (shared_pages * PAGE_TOKENS) as u32;
             if shared_pages > 0 {
                 stretches.push(Stretch {
-                    first_token: plan.tokens.len() as u32,
+                    first_token: tables.tokens.len() as u32,
                     tokens: run.iter().map(|span| span.tokens.len() as u32).sum(),
                     lowest_position: run
                         .iter()
                         .fold(u32::MAX, |low, span| low.min(span.start as u32)),
-                    first_page: plan.pages.len() as u32,
+                    first_page: tables.pages.len() as u32,
                     key_end: shared_keys,
                     ..Stretch::default()
                 });
             }
             for span in run {
-                for first in (0..span.tokens.len()).step_by(division.stretch_tokens) {
-                    let tokens = division.stretch_tokens.min(span.tokens.len() - first);
+                for first in (0..span.tokens.len()).step_by(split_kv.stretch_tokens) {
+                    let tokens = split_kv.stretch_tokens.min(span.tokens.len() - first);
                     stretches.push(Stretch {
-                        first_token: (plan.tokens.len() + first) as u32,
+                        first_token: (tables.tokens.len() + first) as u32,
                         tokens: tokens as u32,
                         lowest_position: (span.start + first) as u32,
-                        first_page: plan.pages.len() as u32,
+                        first_page: tables.pages.len() as u32,
                         key_begin: shared_keys,
                         // Among several spans, one may fill the pages of another.
                         settled_keys: if step.spans.len() == 1 {
@@ -128,11 +128,11 @@ impl StepTables {
                         ..Stretch::default()
                     });
                 }
-                plan.add_span(span, &page, state(span.state));
+                tables.add_span(span, &page, state(span.state));
             }
         }
-        plan.divide(&stretches, division);
-        plan
+        tables.divide(&stretches, split_kv);
+        tables
     }
 
     pub fn shape(&self) -> Shape {
@@ -175,12 +175,12 @@ impl StepTables {
 
     /// Cuts long ranges of keys until the device is full. A token's partial results are numbered in
     /// the order of `whole`, which has a shared prefix before the spans that share it.
-    fn divide(&mut self, whole: &[Stretch], division: Division) {
+    fn divide(&mut self, whole: &[Stretch], split_kv: SplitKv) {
         const KEY_TILE: usize = 64;
         let length = |stretch: &Stretch| (stretch.key_end - stretch.key_begin) as usize;
         let all_keys: usize = whole.iter().map(length).sum();
         let piece = all_keys
-            .div_ceil(division.stretches)
+            .div_ceil(split_kv.stretches)
             .next_multiple_of(KEY_TILE);
         for stretch in whole {
             // A merge costs more than a second tile does.
@@ -214,7 +214,7 @@ impl StepTables {
                 stretch.partial = NONE;
             }
         }
-        // The longest start first, and empty ones make similar steps the same shape.
+        // Longest first, for balance. Padding gives similar steps one `Shape`, to reuse graphs.
         self.stretches
             .sort_by_key(|stretch| std::cmp::Reverse(length(stretch)));
         let count = self.stretches.len();
@@ -281,24 +281,24 @@ mod tests {
                 .map(|index| random_span(&mut random, index))
                 .collect();
             let step = Step { spans };
-            let division = Division {
+            let split_kv = SplitKv {
                 stretch_tokens: random.random_range(1..33),
                 stretches: random.random_range(1..60),
             };
-            let plan = StepTables::new(&step, division, u64::from, u64::from);
+            let tables = StepTables::new(&step, split_kv, u64::from, u64::from);
             let mut next_partial = 0;
-            for (index, token) in (0..).zip(&plan.tokens) {
+            for (index, token) in (0..).zip(&tables.tokens) {
                 let serves = |stretch: &&Stretch| {
                     (stretch.first_token..stretch.first_token + stretch.tokens).contains(&index)
                 };
-                let mut own: Vec<_> = plan.stretches.iter().filter(serves).collect();
+                let mut own: Vec<_> = tables.stretches.iter().filter(serves).collect();
                 own.sort_by_key(|stretch| stretch.key_begin);
                 let mut seen = 0;
                 for (partial, stretch) in (0..).zip(&own) {
                     assert_eq!(stretch.key_begin, seen);
                     assert_eq!(stretch.partial, if own.len() == 1 { NONE } else { partial });
                     assert!(
-                        stretch.tokens as usize <= division.stretch_tokens
+                        stretch.tokens as usize <= split_kv.stretch_tokens
                             && stretch.lowest_position <= token.position
                     );
                     seen = stretch.key_end;
@@ -307,12 +307,12 @@ mod tests {
                     {
                         let expected = step.spans[token.span as usize].pages[page];
                         assert_eq!(
-                            plan.pages[stretch.first_page as usize + page],
+                            tables.pages[stretch.first_page as usize + page],
                             u64::from(expected)
                         );
                     }
                     shared_stretches +=
-                        usize::from(plan.tokens[stretch.first_token as usize].span != token.span);
+                        usize::from(tables.tokens[stretch.first_token as usize].span != token.span);
                 }
                 assert!(seen > token.position);
                 assert_eq!(
@@ -321,7 +321,7 @@ mod tests {
                 );
                 next_partial += token.partials;
             }
-            assert!(next_partial as usize <= division.most_partials(plan.tokens.len()));
+            assert!(next_partial as usize <= split_kv.most_partials(tables.tokens.len()));
         }
         assert!(shared_stretches > 0);
     }

@@ -18,7 +18,7 @@ pub fn logits(backend: &mut dyn Backend, step: &Step) -> Vec<Vec<f32>> {
     let reads = step.spans.iter().map(|span| span.reads.len()).sum();
     backend.forward(step).unwrap();
     let results = backend.sample(&vec![ReadRequest::Logits; reads]).unwrap();
-    let unwrap = |pick| match pick {
+    let unwrap = |result| match result {
         ReadResult::Logits(logits) => logits,
         ReadResult::Token(_) => panic!("logits were wanted"),
     };
@@ -41,17 +41,8 @@ pub fn assert_faults_are_errors<B: Backend>(load: impl FnOnce(Program) -> B) {
         ..cases::products().swap_remove(0).program
     });
     let mut step = step_of(&mut backend, 1);
-    let draw = Draw {
-        allowed: Allowed::Below(100),
-        sampling: Sampling::GREEDY,
-        position: 0,
-        penalized: Vec::new(),
-    };
     backend.forward(&step).unwrap();
-    assert_eq!(
-        backend.sample(&[ReadRequest::Token(draw)]),
-        Err(sampler::not_finite())
-    );
+    assert_eq!(backend.sample(&[greedy(100)]), Err(sampler::not_finite()));
     step.spans[0].tokens[0] = 1 << 20;
     assert_eq!(
         backend.forward(&step).unwrap_err().kind,
@@ -172,11 +163,7 @@ fn single_tokens(span: &Span) -> impl Iterator<Item = Step> {
         spans: vec![Span {
             tokens: vec![token],
             start: span.start + index,
-            reads: if span.reads.contains(&index) {
-                vec![0]
-            } else {
-                Vec::new()
-            },
+            reads: Vec::from_iter(span.reads.contains(&index).then_some(0)),
             ..span.clone()
         }],
     })
@@ -224,9 +211,7 @@ impl Expected {
 /// The draws, of 256 random ones, on which the device and the host's sampler disagree.
 pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
     let vocabulary = backend.capabilities().vocabulary as u32;
-    let step = Step {
-        spans: vec![Sequences::first_span(backend, 256)],
-    };
+    let step = step_of(backend, 256);
     let logits = logits(backend, &step);
     let random = &mut Generator::seed_from_u64(3);
     let draws: Vec<_> = (0..logits.len())
@@ -235,14 +220,11 @@ pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
     backend.forward(&step).unwrap();
     let requests: Vec<_> = draws.iter().cloned().map(ReadRequest::Token).collect();
     let results = backend.sample(&requests).unwrap();
-    let compare = |((draw, logits), pick): ((&Draw, &Vec<f32>), ReadResult)| {
+    let compare = |((draw, logits), result): ((&Draw, &Vec<f32>), ReadResult)| {
         let expected = ReadResult::Token(sampler::sample(draw, logits).unwrap());
-        (pick != expected).then(|| {
-            format!(
-                "draw {}, {:?}: {pick:?}, not {expected:?}",
-                draw.position, draw.sampling
-            )
-        })
+        let (position, sampling) = (draw.position, draw.sampling);
+        (result != expected)
+            .then(|| format!("draw {position}, {sampling:?}: {result:?}, not {expected:?}"))
     };
     draws
         .iter()
@@ -252,12 +234,13 @@ pub fn sampling_differences(backend: &mut dyn Backend) -> Vec<String> {
         .collect()
 }
 
-impl Sequences<'_> {
-    fn first_span(backend: &mut dyn Backend, count: usize) -> Span {
-        let mut all = Sequences::new(backend);
-        let sequence = all.start();
-        all.span(sequence, count, Some(1))
-    }
+pub fn greedy(vocabulary: u32) -> ReadRequest {
+    ReadRequest::Token(Draw {
+        allowed: Allowed::Below(vocabulary),
+        sampling: Sampling::GREEDY,
+        position: 0,
+        penalized: Vec::new(),
+    })
 }
 
 fn random_draw(random: &mut Generator, vocabulary: u32, position: usize) -> Draw {

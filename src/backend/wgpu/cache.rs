@@ -8,12 +8,12 @@ use super::workspace::Workspace;
 use crate::error::Result;
 
 /// An index into `Slots`' buffers.
-pub type Shelf = usize;
+pub type BufferId = usize;
 
 #[derive(Default)]
 pub struct Slots {
     /// Each with the size of one slot in it, a multiple of 16.
-    shelves: Vec<(Buffer, usize)>,
+    buffers: Vec<(Buffer, usize)>,
     count: usize,
     /// The most that there is room for.
     limit: usize,
@@ -22,23 +22,23 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn add_shelf(&mut self, device: &Device, slot_bytes: usize) -> Result<Shelf> {
-        self.shelves.push((device.allocate(0)?, slot_bytes));
-        Ok(self.shelves.len() - 1)
+    pub fn add_buffer(&mut self, device: &Device, slot_bytes: usize) -> Result<BufferId> {
+        self.buffers.push((device.allocate(0)?, slot_bytes));
+        Ok(self.buffers.len() - 1)
     }
 
-    pub fn buffer(&self, shelf: Shelf) -> &Buffer {
-        &self.shelves[shelf].0
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id].0
     }
 
     /// The size of one slot over all layers.
     pub fn slot_bytes(&self) -> usize {
-        self.shelves.iter().map(|(_, bytes)| bytes).sum()
+        self.buffers.iter().map(|(_, bytes)| bytes).sum()
     }
 
     /// Takes as much of `room` as keeps each buffer within a binding, and returns that.
     pub fn limit_to(&mut self, device: &Device, room: usize) -> usize {
-        let largest = self.shelves.iter().map(|&(_, bytes)| bytes).max();
+        let largest = self.buffers.iter().map(|&(_, bytes)| bytes).max();
         let Some(bindable) = device.binding_bytes.checked_div(largest.unwrap_or(0)) else {
             return room;
         };
@@ -66,7 +66,7 @@ impl Slots {
             )?;
         }
         let copies = self.copies.drain(..).flat_map(|[from, to]| {
-            self.shelves.iter().map(move |(buffer, bytes)| {
+            self.buffers.iter().map(move |(buffer, bytes)| {
                 Launch::new(
                     Kernel::Copy,
                     [(bytes / 16).div_ceil(256), 1, 1],
@@ -82,7 +82,7 @@ impl Slots {
     }
 
     fn grow(&mut self, device: &Device, count: usize) -> Result<()> {
-        for (buffer, bytes) in &mut self.shelves {
+        for (buffer, bytes) in &mut self.buffers {
             let old = std::mem::replace(buffer, device.allocate(count * *bytes)?);
             if self.count > 0 {
                 let mut encoder = device.encoder();

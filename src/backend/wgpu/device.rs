@@ -81,16 +81,9 @@ impl Device {
     }
 
     pub(super) fn failed(&self, reason: impl ToString) -> Error {
-        let reason = self
-            .failure
-            .get()
-            .cloned()
-            .unwrap_or_else(|| reason.to_string());
-        ErrorKind::InferenceFailed.because(format!(
-            "{} failed: {}",
-            adapter::name(&self.info),
-            reason.trim()
-        ))
+        let (name, reason) = (adapter::name(&self.info), reason.to_string());
+        let reason = self.failure.get().unwrap_or(&reason).trim();
+        ErrorKind::InferenceFailed.because(format!("{name} failed: {reason}"))
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -158,7 +151,7 @@ impl Device {
     /// Waits for all work, and returns the start of a mappable buffer.
     pub(super) fn read<T: Pod>(&self, buffer: &Buffer, count: usize) -> Result<Vec<T>> {
         let bytes = ..(count * size_of::<T>()) as u64;
-        // A mapping that fails shows as a range that cannot be had.
+        // If the mapping fails, `get_mapped_range` reports it.
         buffer.map_async(wgpu::MapMode::Read, bytes, |_| ());
         self.wait()?;
         let values = bytemuck::pod_collect_to_vec(

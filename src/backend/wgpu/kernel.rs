@@ -127,20 +127,12 @@ impl Launch {
 
     /// The kernel's whole shader. Its parameters are declared from here, so the two sides agree.
     pub fn source(&self) -> String {
-        let fields: Vec<_> = self
-            .fields
-            .iter()
-            .map(|(name, kind)| format!("{name}: {kind}"))
-            .collect();
-        let constants = self.kernel.constants().into_iter();
-        let constants: Vec<_> = constants
-            .map(|(name, value)| format!("const {name} = {value}u;"))
-            .collect();
-        format!(
-            "{}\n{}\nstruct Parameters {{ {} }}\nvar<immediate> p: Parameters;",
-            self.kernel.entry_point_and_text().1,
-            constants.join("\n"),
-            fields.join(", ")
-        )
+        let mut source = format!("{}\n", self.kernel.entry_point_and_text().1);
+        for (name, value) in self.kernel.constants() {
+            source += &format!("const {name} = {value}u;\n");
+        }
+        let field = |(name, kind): &(&str, &str)| format!("{name}: {kind}");
+        let fields = Vec::from_iter(self.fields.iter().map(field)).join(", ");
+        source + &format!("struct Parameters {{ {fields} }}\nvar<immediate> p: Parameters;")
     }
 }

@@ -6,8 +6,8 @@ mod device;
 mod kernel;
 mod matrix;
 mod model;
-mod pick;
 mod product;
+mod sample;
 mod schedule;
 mod tables;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use self::product::MATVEC_ROWS;
 use self::schedule::{ATTENTION_ROWS, schedule};
 use self::timer::Timer;
 use self::workspace::Workspace;
-use super::gpu::tables::{Division, StepTables};
+use super::gpu::tables::{SplitKv, StepTables};
 use super::{
     Backend, Capabilities, OpTiming, PageId, Program, ReadRequest, ReadResult, StateId, Step,
 };
@@ -38,7 +38,7 @@ pub struct Wgpu {
     model: Model,
     context: Context,
     workspace: Workspace,
-    division: Division,
+    split_kv: SplitKv,
     embedded_tokens: usize,
     timing: bool,
     /// Of the running step.
@@ -88,7 +88,7 @@ impl Wgpu {
             model,
             context,
             workspace: Workspace::new(device),
-            division: divide_attention(program),
+            split_kv: divide_attention(program),
             embedded_tokens: program.embedding.shape()[0],
             timing: false,
             timer: None,
@@ -97,9 +97,9 @@ impl Wgpu {
     }
 }
 
-fn divide_attention(program: &Program) -> Division {
+fn divide_attention(program: &Program) -> SplitKv {
     let (group, kv_heads) = program.attention_heads();
-    Division {
+    SplitKv {
         stretch_tokens: (ATTENTION_ROWS / group).max(1),
         stretches: ATTENTION_WORKGROUPS.div_ceil(kv_heads),
     }
@@ -115,13 +115,10 @@ impl Backend for Wgpu {
         let workspace = &mut self.workspace;
         let pages = step.spans.iter().flat_map(|span| &span.pages).copied();
         let mut copies = self.context.pages.prepare(workspace, pages)?;
-        copies.extend(
-            self.context
-                .states
-                .prepare(workspace, step.spans.iter().map(|span| span.state))?,
-        );
-        let step_tables = StepTables::new(step, self.division, u64::from, u64::from);
-        let tasks = schedule(&self.model, &self.context, workspace, &step_tables)?;
+        let states = step.spans.iter().map(|span| span.state);
+        copies.extend(self.context.states.prepare(workspace, states)?);
+        let tables = StepTables::new(step, self.split_kv, u64::from, u64::from);
+        let tasks = schedule(&self.model, &self.context, workspace, &tables)?;
         let mut encoder = workspace.device.encoder();
         if self.timing {
             workspace.record(&mut encoder, copies, None);
@@ -134,7 +131,7 @@ impl Backend for Wgpu {
     }
 
     fn sample(&mut self, requests: &[ReadRequest]) -> Result<Vec<ReadResult>> {
-        let results = pick::pick(&mut self.workspace, requests, self.capabilities.vocabulary)?;
+        let results = sample::sample(&mut self.workspace, requests, self.capabilities.vocabulary)?;
         if let Some(timer) = self.timer.take() {
             self.timings.extend(timer.finish(&self.workspace.device)?);
         }
@@ -153,13 +150,8 @@ impl Backend for Wgpu {
     }
 
     fn set_timing(&mut self, on: bool) {
-        self.timing = on
-            && self
-                .workspace
-                .device
-                .raw
-                .features()
-                .contains(wgpu::Features::TIMESTAMP_QUERY);
+        let features = self.workspace.device.raw.features();
+        self.timing = on && features.contains(wgpu::Features::TIMESTAMP_QUERY);
     }
 
     fn take_timings(&mut self) -> Vec<OpTiming> {

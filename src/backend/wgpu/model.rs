@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wgpu::Buffer;
 
 use super::Wgpu;
-use super::cache::{Shelf, Slots};
+use super::cache::{BufferId, Slots};
 use super::device::Device;
 use super::matrix::{Shard, Uploader};
 use crate::backend::PAGE_TOKENS;
@@ -38,18 +38,18 @@ pub struct Attention {
     pub norms: Buffer,
     /// An index into `Context::ropes`.
     pub rope: usize,
-    pub keys: Shelf,
-    pub values: Shelf,
+    pub keys: BufferId,
+    pub values: BufferId,
 }
 
 pub struct DeltaNet {
     pub op: program::DeltaNet,
     pub constants: Buffer,
-    pub history: Shelf,
-    pub state: Shelf,
+    pub history: BufferId,
+    pub state: BufferId,
 }
 
-/// What the layers know of positions and of earlier tokens.
+/// The RoPE tables, the KV cache and the recurrent states.
 #[derive(Default)]
 pub struct Context {
     pub ropes: Vec<Arc<Rope>>,
@@ -103,14 +103,11 @@ impl Upload<Wgpu> for Loader<'_> {
     }
 
     fn attention(&mut self, op: &program::Attention) -> Result<Attention> {
-        let known = self
-            .context
-            .ropes
-            .iter()
-            .position(|rope| Arc::ptr_eq(rope, &op.rope));
+        let Context { ropes, pages, .. } = &mut self.context;
+        let known = ropes.iter().position(|rope| Arc::ptr_eq(rope, &op.rope));
         let rope = known.unwrap_or_else(|| {
-            self.context.ropes.push(op.rope.clone());
-            self.context.ropes.len() - 1
+            ropes.push(op.rope.clone());
+            ropes.len() - 1
         });
         let weights = |norm: &Option<program::Norm>| {
             norm.as_ref()
@@ -123,25 +120,20 @@ impl Upload<Wgpu> for Loader<'_> {
                 .device
                 .upload(&[weights(&op.query_norm), weights(&op.key_norm)].concat())?,
             rope,
-            keys: self.context.pages.add_shelf(self.device, page_bytes)?,
-            values: self.context.pages.add_shelf(self.device, page_bytes)?,
+            keys: pages.add_buffer(self.device, page_bytes)?,
+            values: pages.add_buffer(self.device, page_bytes)?,
         })
     }
 
     fn delta_net(&mut self, op: &program::DeltaNet) -> Result<DeltaNet> {
         let constants =
             [&op.convolution, &op.decay, &op.decay_bias, &op.norm.weight].map(|values| &values[..]);
+        let states = &mut self.context.states;
         Ok(DeltaNet {
             op: op.clone(),
             constants: self.device.upload(&constants.concat())?,
-            history: self
-                .context
-                .states
-                .add_shelf(self.device, 4 * op.history_values())?,
-            state: self
-                .context
-                .states
-                .add_shelf(self.device, 4 * op.state_values())?,
+            history: states.add_buffer(self.device, 4 * op.history_values())?,
+            state: states.add_buffer(self.device, 4 * op.state_values())?,
         })
     }
 }

@@ -22,29 +22,29 @@ pub fn schedule(
     model: &Model,
     context: &Context,
     workspace: &mut Workspace,
-    step_tables: &StepTables,
+    tables: &StepTables,
 ) -> Result<Vec<Task>> {
-    let rows = step_tables.tokens.len();
+    let rows = tables.tokens.len();
     let buffers = (model.widths.iter().enumerate())
         .map(|(buffer, width)| workspace.area(Area::Rows(buffer), rows * width));
     let scheduler = Scheduler {
         buffers: buffers.collect::<Result<_>>()?,
-        tables: workspace.send(Area::Tables, &tables::words(step_tables, &context.ropes))?,
+        table_buffer: workspace.send(Area::Tables, &tables::words(tables, &context.ropes))?,
         model,
         context,
         workspace,
-        step_tables,
+        tables,
         step: Recording::new(rows),
     };
-    walk(model, step_tables, scheduler)
+    walk(model, tables, scheduler)
 }
 
 struct Scheduler<'a> {
     model: &'a Model,
     context: &'a Context,
     workspace: &'a mut Workspace,
-    step_tables: &'a StepTables,
-    tables: Buffer,
+    tables: &'a StepTables,
+    table_buffer: Buffer,
     buffers: Vec<Buffer>,
     step: Recording<Launch>,
 }
@@ -87,7 +87,7 @@ impl Launcher<Wgpu> for Scheduler<'_> {
             let launch = Launch::new(
                 Kernel::Embed(shard.layout),
                 [self.step.rows, 1, 1],
-                &[&self.tables, &shard.buffer],
+                &[&self.table_buffer, &shard.buffer],
                 &[output],
             );
             self.step.launches.push(
@@ -101,7 +101,7 @@ impl Launcher<Wgpu> for Scheduler<'_> {
     fn gather(&mut self, buffer: program::Buffer) -> Result<()> {
         let (reads, columns) = (self.step.rows, self.model.widths[buffer]);
         let output = (self.workspace).area(Area::Narrowed(buffer), reads * columns)?;
-        let inputs = [&self.tables, &self.buffers[buffer]];
+        let inputs = [&self.table_buffer, &self.buffers[buffer]];
         let launch = Launch::new(Kernel::Gather, [reads, 1, 1], &inputs, &[&output]);
         self.step.launches.push(launch.count("columns", columns));
         self.buffers[buffer] = output;
@@ -145,9 +145,9 @@ impl Scheduler<'_> {
     }
 
     fn attention(&mut self, attention: &Attention, input: &Buffer, output: &Buffer) -> Result<()> {
-        let (op, step_tables) = (&attention.op, self.step_tables);
+        let (op, tables) = (&attention.op, self.tables);
         let (size, window) = (op.head_size, op.window.unwrap_or(usize::MAX));
-        let partials = step_tables
+        let partials = tables
             .tokens
             .last()
             .map_or(0, |last| last.first_partial + last.partials) as usize;
@@ -158,7 +158,7 @@ impl Scheduler<'_> {
             .workspace
             .area(Area::Partials, partials * op.heads * (size + 2))?;
         let [keys, values] =
-            [attention.keys, attention.values].map(|shelf| self.context.pages.buffer(shelf));
+            [attention.keys, attention.values].map(|id| self.context.pages.buffer(id));
         let shaped = |launch: Launch| {
             launch
                 .count("heads", op.heads)
@@ -171,7 +171,7 @@ impl Scheduler<'_> {
         let rotate = shaped(Launch::new(
             Kernel::Rotate,
             grid,
-            &[&self.tables, input, &attention.norms],
+            &[&self.table_buffer, input, &attention.norms],
             &[queries, keys, values],
         ))
         .count("size", size)
@@ -184,7 +184,7 @@ impl Scheduler<'_> {
         .real("key_epsilon", epsilon(&op.key_norm))
         .real("scale", op.scale);
 
-        let tokens = step_tables
+        let tokens = tables
             .stretches
             .iter()
             .fold(1, |most, stretch| most.max(stretch.tokens as usize));
@@ -197,9 +197,9 @@ impl Scheduler<'_> {
         let grid = [
             rows.div_ceil(4 * quads),
             op.kv_heads,
-            step_tables.stretches.len(),
+            tables.stretches.len(),
         ];
-        let read = [&self.tables, input, queries, keys, values];
+        let read = [&self.table_buffer, input, queries, keys, values];
         let attend = shaped(Launch::new(
             Kernel::Attend { size, quads },
             grid,
@@ -212,19 +212,18 @@ impl Scheduler<'_> {
         self.step
             .launches
             .extend([rotate, attend].into_iter().chain(merge));
-        (self.step.bytes, self.step.multiply_adds) = step_tables.attention_work(op);
+        (self.step.bytes, self.step.multiply_adds) = tables.attention_work(op);
         Ok(())
     }
 
     fn delta_net(&mut self, net: &DeltaNet, input: &Buffer, output: &Buffer) -> Result<()> {
-        let (op, spans) = (&net.op, self.step_tables.spans.len());
+        let (op, spans) = (&net.op, self.tables.spans.len());
         let channels = op.convolution.len() / op.taps;
         let mixed = &self.workspace.area(
             Area::Mixed,
             self.step.rows * (channels + 4 * op.value_heads),
         )?;
-        let [history, state] =
-            [net.history, net.state].map(|shelf| self.context.states.buffer(shelf));
+        let [history, state] = [net.history, net.state].map(|id| self.context.states.buffer(id));
         let shaped = |launch: Launch| {
             launch
                 .count("key_heads", op.key_heads)
@@ -236,7 +235,7 @@ impl Scheduler<'_> {
         let convolve = shaped(Launch::new(
             Kernel::Convolve,
             grid,
-            &[&self.tables, input, &net.constants],
+            &[&self.table_buffer, input, &net.constants],
             &[history, mixed, output],
         ))
         .count("key_size", op.key_size)
@@ -247,13 +246,13 @@ impl Scheduler<'_> {
         let scan = shaped(Launch::new(
             Kernel::Scan { size: op.key_size },
             grid,
-            &[&self.tables, mixed],
+            &[&self.table_buffer, mixed],
             &[state, output],
         ))
         .flag("tiled_heads", op.tiled_heads);
         let gate = convolve.again(Kernel::Gate, [self.step.rows, op.value_heads, 1]);
         self.step.launches.extend([convolve, scan, gate]);
-        (self.step.bytes, self.step.multiply_adds) = self.step_tables.delta_net_work(op);
+        (self.step.bytes, self.step.multiply_adds) = self.tables.delta_net_work(op);
         Ok(())
     }
 
@@ -289,26 +288,19 @@ impl Scheduler<'_> {
 
         let hidden = &self.workspace.area(Area::Hidden, rows * gated.outputs)?;
         let results = &self.workspace.area(Area::Results, rows * columns)?;
-        self.multiply(
-            gated,
-            Operands {
+        for (product, input, output, rows_per_input) in [
+            (gated, input, hidden, op.chosen),
+            (down, hidden, results, 1),
+        ] {
+            let operands = Operands {
                 input,
-                output: hidden,
+                output,
                 rows,
-                rows_per_input: op.chosen,
+                rows_per_input,
                 route,
-            },
-        );
-        self.multiply(
-            down,
-            Operands {
-                input: hidden,
-                output: results,
-                rows,
-                rows_per_input: 1,
-                route,
-            },
-        );
+            };
+            self.multiply(product, operands);
+        }
         let shared_results = &match &op.shared {
             Some([gated, down]) => {
                 let hidden = self.dense_into(gated, input, Area::Hidden)?;

@@ -7,16 +7,16 @@ use bytemuck::cast_slice;
 use crate::backend::gpu::tables::StepTables;
 use crate::backend::program::Rope;
 
-pub fn words(step_tables: &StepTables, ropes: &[Arc<Rope>]) -> Vec<u32> {
-    let turns: Vec<_> = ropes.iter().map(|rope| turns(step_tables, rope)).collect();
+pub fn words(step: &StepTables, ropes: &[Arc<Rope>]) -> Vec<u32> {
+    let cos_sin: Vec<_> = ropes.iter().map(|rope| cos_sin(step, rope)).collect();
     let mut tables: Vec<&[u32]> = vec![
-        cast_slice(&step_tables.tokens),
-        cast_slice(&step_tables.spans),
-        cast_slice(&step_tables.stretches),
-        cast_slice(&step_tables.pages),
-        &step_tables.reads,
+        cast_slice(&step.tokens),
+        cast_slice(&step.spans),
+        cast_slice(&step.stretches),
+        cast_slice(&step.pages),
+        &step.reads,
     ];
-    tables.extend(turns.iter().map(|turns| cast_slice::<_, u32>(turns)));
+    tables.extend(cos_sin.iter().map(|cos_sin| cast_slice::<_, u32>(cos_sin)));
     let mut words = vec![0; tables.len()];
     for (index, table) in tables.into_iter().enumerate() {
         words[index] = words.len() as u32;
@@ -25,9 +25,9 @@ pub fn words(step_tables: &StepTables, ropes: &[Arc<Rope>]) -> Vec<u32> {
     words
 }
 
-/// Each token's cosines and sines. WGSL promises nothing of its own beyond half a turn.
-fn turns(step_tables: &StepTables, rope: &Rope) -> Vec<[f32; 2]> {
-    let angles = (step_tables.tokens.iter()).flat_map(|token| {
+/// Each token's cosines and sines. WGSL's own are only accurate within ±π.
+fn cos_sin(step: &StepTables, rope: &Rope) -> Vec<[f32; 2]> {
+    let angles = (step.tokens.iter()).flat_map(|token| {
         rope.frequencies_for(token.long_rope == 1)
             .iter()
             .map(|frequency| token.position as f32 * frequency)

@@ -93,7 +93,7 @@ impl Encoder {
         for Segment { queries, keys } in segments {
             let seen = (0..queries.len()).map(|query| op.near(query..query + 1, keys.len()).len());
             let products = 2 * op.width() * seen.sum::<usize>();
-            self.machine.meter.count(0, products);
+            self.machine.profiler.count(0, products);
         }
         output.resize(queries.len(), 0.0);
         let (kernels, output) = (&*self.machine.kernels, Disjoint::new(output));

@@ -41,17 +41,12 @@ impl Encoder {
 
     /// The device in words, for the report.
     pub fn device(&self) -> String {
-        let Machine { kernels, pool, .. } = &self.machine;
-        format!(
-            "CPU, {}, {} threads",
-            kernels.instruction_set(),
-            pool.threads()
-        )
+        self.machine.describe()
     }
 
     /// `output` = the rows of `table` that `tokens` name.
     pub fn embed(&mut self, table: &Weight, tokens: &[u32], output: &mut Vec<f32>) -> Result<()> {
-        self.machine.meter.start();
+        self.machine.profiler.start();
         let [_, width] = table.shape();
         output.resize(tokens.len() * width, 0.0);
         for (&token, row) in tokens.iter().zip(output.chunks_mut(width)) {
@@ -61,15 +56,15 @@ impl Encoder {
     }
 
     pub fn set_timing(&mut self, on: bool) {
-        self.machine.meter.on = on;
+        self.machine.profiler.on = on;
     }
 
     /// Names what has run since `embed` or the last lap.
     pub fn lap(&mut self, layer: Option<usize>, name: &'static str) {
-        self.machine.meter.lap(layer, name);
+        self.machine.profiler.lap(layer, name);
     }
 
     pub fn take_timings(&mut self) -> Vec<OpTiming> {
-        std::mem::take(&mut self.machine.meter.timings)
+        std::mem::take(&mut self.machine.profiler.timings)
     }
 }

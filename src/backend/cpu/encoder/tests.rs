@@ -5,14 +5,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::backend::f32_matrix;
 use crate::backend::program::Norm;
-use crate::weights::{Bytes, Dense, FloatType};
 
 fn encoders() -> impl Iterator<Item = Encoder> {
-    let available = kernels::all()
-        .into_iter()
-        .filter_map(|(_, kernels)| kernels);
-    available.map(|kernels| Encoder::with_kernels(kernels, 2).unwrap())
+    kernels::available().map(|kernels| Encoder::with_kernels(kernels, 2).unwrap())
 }
 
 fn random(rng: &mut StdRng, rows: usize, columns: usize) -> Tensor {
@@ -46,28 +43,15 @@ fn gelu_is_the_exact_one() {
 #[test]
 fn feed_forward_layers_match_at_awkward_sizes() -> candle_core::Result<()> {
     let (rng, width, inner) = (&mut StdRng::seed_from_u64(1), 17, 131);
-    let (x, scale, shift) = (
-        random(rng, 13, width),
-        random(rng, 1, width),
-        random(rng, 1, width),
-    );
+    let [x, scale, shift] = [13, 1, 1].map(|rows| random(rng, rows, width));
     let [gate, up, down] = [(inner, width), (inner, width), (1, inner)]
         .map(|(rows, columns)| (random(rng, rows, columns), random(rng, 1, rows)));
     let apply =
         |(weight, bias): &(Tensor, Tensor), x: &Tensor| x.matmul(&weight.t()?)?.broadcast_add(bias);
     let linear = |(weight, bias): &(Tensor, Tensor)| {
         let (rows, columns) = weight.dims2().unwrap();
-        let data = Bytes::new(bytemuck::cast_slice::<f32, u8>(&flat(weight)).to_vec());
-        let float = FloatType::F32;
-        Linear::new(
-            &Weight::Dense(Dense {
-                float,
-                rows,
-                columns,
-                data,
-            }),
-            Some(flat(bias).into()),
-        )
+        let weight = f32_matrix(&flat(weight), [rows, columns]);
+        Linear::new(&weight, Some(flat(bias).into()))
     };
     let normed = candle_nn::ops::layer_norm_slow(&x, &scale, &shift, 1e-5)?;
     let (gates, ups) = (apply(&gate, &normed)?, apply(&up, &normed)?);
@@ -110,6 +94,7 @@ fn attention_stays_in_its_sequence_and_window() -> candle_core::Result<()> {
             .contiguous()
     };
     let scores = (by_head(&queries)?.matmul(&by_head(&keys)?.t()?)? / (head_size as f64).sqrt())?;
+    let queries = flat(&queries);
     let keys_and_values = flat(&Tensor::cat(&[&keys, &values], 1)?);
     let segments = sequences.clone().map(|rows| Segment {
         queries: rows.clone(),
@@ -135,13 +120,7 @@ fn attention_stays_in_its_sequence_and_window() -> candle_core::Result<()> {
         };
         for mut encoder in encoders() {
             let mut output = Vec::new();
-            encoder.attend(
-                &op,
-                &segments,
-                &flat(&queries),
-                &keys_and_values,
-                &mut output,
-            );
+            encoder.attend(&op, &segments, &queries, &keys_and_values, &mut output);
             assert_close(&output, &expected, 1e-5);
         }
     }

@@ -40,7 +40,8 @@ pub struct Quantized<I: Isa> {
     scale: f32,
     /// `scale * Σ codes`, per group.
     totals: [f32; 2],
-    /// What `split_signs` or `centre` leaves.
+    /// AVX2 only: each code's sign mask for `SIGNED` weights, or each group's initial 16-bit sums
+    /// for `UNSIGNED` ones.
     extra: I::Extra,
 }
 
@@ -99,8 +100,8 @@ impl<I: Isa> Quantized<I> {
         }
     }
 
-    /// Leaves the codes' magnitudes and all ones for each negative one, and returns the sum of the
-    /// negative ones' magnitudes.
+    /// Replaces the codes by their magnitudes and puts their sign masks in `extra`. Returns the sum
+    /// of the negative codes' magnitudes.
     #[inline(always)]
     fn split_signs(&mut self) -> u32 {
         let codes = bytemuck::cast_slice_mut::<_, i8>(&mut self.codes);

@@ -239,27 +239,31 @@ pub fn all() -> Vec<(&'static str, Option<Arc<dyn Kernels>>)> {
     ]
 }
 
+/// The kernels that this CPU has, the portable ones last.
+#[cfg(test)]
+pub fn available() -> impl Iterator<Item = Arc<dyn Kernels>> {
+    all().into_iter().filter_map(|(_, kernels)| kernels)
+}
+
 /// The best kernels that the CPU has and the environment allows.
 pub fn best() -> Result<Arc<dyn Kernels>> {
     let cap = std::env::var(CAP_VARIABLE).unwrap_or_default();
-    let names: Vec<_> = all().into_iter().map(|(name, _)| name).collect();
+    let names = Vec::from_iter(all().into_iter().map(|(name, _)| name)).join(", ");
     all()
         .into_iter()
         .skip_while(|(name, _)| !cap.is_empty() && !name.eq_ignore_ascii_case(&cap))
         .find_map(|(_, kernels)| kernels)
         .ok_or_else(|| {
-            let names = names.join(", ");
-            ErrorKind::InvalidInput.because(format!(
-                "{CAP_VARIABLE} is {cap:?}; expected one of {names}"
-            ))
+            let reason = format!("{CAP_VARIABLE} is {cap:?}; expected one of {names}");
+            ErrorKind::InvalidInput.because(reason)
         })
 }
 
-/// Where vector `side` of those that a kernel takes from `row` on has its first row.
+/// The unit and the lane of row `row + side * LANES`.
 #[inline(always)]
 fn unit_and_lane<I: Isa>(row: usize, side: usize) -> (usize, usize) {
-    // Apart, so that the second terms are constants. Several vectors cross into another unit only
-    // if they start with one.
+    // Divided separately, so that the second terms are constants. No carry is lost: vectors that
+    // span two units start at a unit's first row.
     let offset = side * I::LANES;
     (
         row / UNIT_ROWS + offset / UNIT_ROWS,

@@ -17,9 +17,9 @@ pub struct Product {
     pub encoding: Encoding,
     /// Codes, scales and biases; only the first unless the encoding is affine.
     pub planes: [Rows; 3],
-    /// At most `TILE_UNITS`, unless so few tokens need no tile.
+    /// At most `TILE_UNITS` if `Encoding::needs_tile`.
     pub units: usize,
-    /// They start with a tile.
+    /// Starts on a tile boundary.
     pub columns: Range<usize>,
     /// As `Packed` lays them out.
     pub x: *const f32,

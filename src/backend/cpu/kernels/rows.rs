@@ -28,7 +28,7 @@ pub fn exp<I: Isa>(isa: I, x: I::Floats) -> I::Floats {
     )
 }
 
-/// What `x` is divided by to give `activation(x)`, or 1 to give `sigmoid(x)` with none.
+/// The `d` in `activation(x) = x / d`, or with no activation in `sigmoid(x) = 1 / d`.
 #[inline(always)]
 fn divisor<I: Isa>(isa: I, activation: Option<Activation>, x: I::Floats) -> I::Floats {
     const GELU: f32 = -2.0 * 0.797_884_6;

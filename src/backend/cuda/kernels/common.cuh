@@ -1,4 +1,4 @@
-// What all kernels use. Every parameter struct has a twin in parameters.rs or gpu/plan.rs.
+// What all kernels use. Every parameter struct has a twin in parameters.rs or gpu/tables.rs.
 #pragma once
 #include <cuda_fp16.h>
 
@@ -35,8 +35,8 @@ struct Norm {
 extern __shared__ __align__(1024) u8 shared[];
 
 // A kernel starts while earlier ones still run. Until it has called `await_inputs` it may touch only
-// weights, the step's tables and what earlier steps left,
-// and every block must make that call, or the chain of waits breaks.
+// weights, the step's tables and what earlier steps left. Every block must make that call, or the
+// chain of waits breaks.
 INLINE void start_next_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

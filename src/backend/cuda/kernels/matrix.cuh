@@ -1,4 +1,4 @@
-// Reads the weight layouts that gpu/layout.rs writes, and stores a product's results.
+// Reads the weight layouts that gpu/pack.rs writes, and stores a product's results.
 #pragma once
 #include "common.cuh"
 

@@ -78,7 +78,7 @@ impl<I: Isa, const TOKENS: usize> Unpacker<I, TOKENS> {
     #[inline(always)]
     fn stream(&mut self, bits: u32, scale: I::Floats, bias: I::Floats) {
         let isa = self.isa;
-        // Only an F32 scale has the two last bits, which `MAGIC` has no room for.
+        // `MAGIC` is exact for 22 significant bits, so an F32 scale loses its last two.
         let scale = isa.floats_of_bits(isa.and(isa.float_bits(scale), isa.ints(!3)));
         self.put_scale(0, 0, scale);
         if bits == 8 {

@@ -6,7 +6,7 @@ use crate::backend::cpu::kernels::integer::{BLOCK, Coding};
 use crate::backend::cpu::kernels::unrolled;
 use crate::weights::{BlockFormat, FP4_VALUES, IQ4_VALUES, NVFP4_UNIT};
 
-/// The size of the lowest 4-bit float.
+/// Added to `FP4_VALUES` so that none is negative.
 const FP4_ZERO: u8 = 12;
 
 macro_rules! formats {

@@ -164,7 +164,7 @@ mod tests {
     #[test]
     fn it_gives_the_bits_of_each_vector_routine() {
         assert_alike(Portable);
-        // The one instruction set that tells the kinds of codes apart.
+        // The one instruction set with `HAS_DOT_PER_CODING`.
         #[cfg(target_arch = "x86_64")]
         if let Some(isa) = crate::backend::cpu::isa::avx2::Avx2::<false>::detect() {
             assert_alike(isa);

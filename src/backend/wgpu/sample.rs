@@ -1,5 +1,5 @@
 //! Answers from the last step's logits. The device shortlists a draw's top-k tokens, which is one
-//! for a greedy draw; only for other wants does a whole row come to the host.
+//! for a greedy draw; only for other requests does a whole row come to the host.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -19,7 +19,7 @@ const SLICE_CANDIDATES: usize = 8192;
 /// A shortlist is found one place at a time, so past this the whole row is cheaper.
 const MOST_PLACES: usize = 64;
 
-/// A want's draw and the length of its shortlist, if it has one.
+/// A request's draw and the length of its shortlist, if it has one.
 fn shortlisted(request: &ReadRequest, vocabulary: usize) -> Option<(&Draw, usize)> {
     let ReadRequest::Token(draw) = request else {
         return None;
@@ -30,7 +30,7 @@ fn shortlisted(request: &ReadRequest, vocabulary: usize) -> Option<(&Draw, usize
         .then_some((draw, places))
 }
 
-pub fn pick(
+pub fn sample(
     workspace: &mut Workspace,
     requests: &[ReadRequest],
     vocabulary: usize,
@@ -79,7 +79,7 @@ pub fn pick(
         workspace.record(&mut encoder, penalize.into_iter().chain([shortlist]), None);
         encoder.copy_buffer_to_buffer(&shortlists, 0, &download, 0, bytes(list_words));
     }
-    // Where each want's shortlists or logits land.
+    // Where each request's shortlists or logits land.
     let (mut next_list, mut next_row) = (0, list_words);
     let mut ranges = Vec::new();
     for (row, request) in requests.iter().enumerate() {
