@@ -7,16 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Constraint;
 use super::json::stems;
 
-/// What the answer is made to begin with. A model that is free to begin a sentence does, and what
-/// is left of its probability then says nothing of the options.
+/// The forced start of the answer. Without it the model starts a sentence, and the probability
+/// left for the options is noise.
 const OPENING: &str = "The best label for this text is \"";
 const CLOSERS: [&str; 7] = ["\"", "\".", "\",", ".\"", ",\"", "\".\n", "\"}"];
 
-/// In a list this long, of labels that are phrases, a small model overlooks the one that has the
-/// text's own words.
+/// Among this many multi-word labels, a small model overlooks the one that shares the text's words.
 const LONG_LIST: usize = 16;
-/// An option gains by this power of how rare among the options each shared word is, and at most by
-/// the square of their number.
+/// Each word that an option shares with the text multiplies its weight by the word's inverse
+/// frequency among the options, to this power. The cap is the number of options squared.
 const SHARED_WORD_POWER: f64 = 0.5;
 
 /// The options as the model is shown them: `card_arrival` as `card arrival`, unless two would then
@@ -31,7 +30,7 @@ fn labels(options: &[String]) -> Vec<String> {
     }
 }
 
-/// The labels in an order of their own, so that the order of the options changes nothing.
+/// The labels, sorted so that the order of the options cannot affect the answer.
 pub fn sorted_labels(options: &[String]) -> Vec<String> {
     let mut labels = labels(options);
     labels.sort_by_cached_key(|it| (it.parse::<i64>().ok(), it.to_lowercase(), it.clone()));
@@ -68,13 +67,10 @@ pub fn option_weights(options: &[String], text: &str) -> Vec<f64> {
     (words.iter().flatten()).for_each(|word| *holders.entry(word).or_default() += 1.0);
     let given = stems(text);
     let weight = |words: &BTreeSet<String>| {
-        let rarities = words
-            .intersection(&given)
-            .map(|word| options.len() as f64 / holders[word]);
-        rarities
-            .product::<f64>()
-            .powf(SHARED_WORD_POWER)
-            .min((options.len() as f64).powi(2))
+        let count = options.len() as f64;
+        let rarities = words.intersection(&given).map(|word| count / holders[word]);
+        let rarity: f64 = rarities.product();
+        rarity.powf(SHARED_WORD_POWER).min(count.powi(2))
     };
     words.iter().map(weight).collect()
 }
@@ -85,8 +81,7 @@ impl Constraint {
         let tokenizer = &self.vocabulary.tokenizer;
         let quotes = CLOSERS.iter().filter(|_| shown);
         let quotes = quotes.filter_map(|text| tokenizer.token_id(text));
-        quotes
-            .chain(tokenizer.end_tokens().iter().copied())
-            .collect()
+        let ends = tokenizer.end_tokens().iter().copied();
+        quotes.chain(ends).collect()
     }
 }

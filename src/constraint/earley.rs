@@ -25,9 +25,8 @@ pub fn rejected(what: impl Display) -> Error {
 
 /// Fails if the parser has run into one of its limits.
 pub fn check_limits(parser: &Parser) -> Result<()> {
-    parser
-        .get_error()
-        .map_or(Ok(()), |error| Err(too_hard(error.message())))
+    let error = parser.get_error();
+    error.map_or(Ok(()), |error| Err(too_hard(error.message())))
 }
 
 fn too_hard(error: impl Display) -> Error {
@@ -39,7 +38,7 @@ pub struct Earley {
     parser: Parser,
     vocabulary: Arc<Vocabulary>,
     known: Arc<KnownMasks>,
-    is_regular: bool,
+    scope: MaskScope,
     /// The length of each token consumed.
     consumed: Vec<usize>,
     forced: Option<Vec<u32>>,
@@ -52,7 +51,10 @@ impl Earley {
             parser,
             vocabulary,
             known,
-            is_regular: rules.is_regular,
+            scope: match rules.is_regular {
+                true => MaskScope::Regular,
+                false => MaskScope::All,
+            },
             consumed: Vec::new(),
             forced: None,
         }
@@ -67,11 +69,7 @@ impl Matcher for Earley {
         let search = Search {
             tries: self.vocabulary.tries(),
             known: &self.known,
-            scope: if self.is_regular {
-                MaskScope::Regular
-            } else {
-                MaskScope::All
-            },
+            scope: self.scope,
         };
         let mask = self.parser.compute_bias(&search, &[]);
         check_limits(&self.parser)?;
@@ -152,10 +150,8 @@ fn only_byte(parser: &mut Parser) -> Option<u8> {
     });
     match hint {
         NextByte::ForcedByte(byte) => Some(byte),
-        _ => next_bytes(parser, 2)
-            .try_into()
-            .ok()
-            .map(|[byte]: [u8; 1]| byte),
+        _ if let [byte] = next_bytes(parser, 2)[..] => Some(byte),
+        _ => None,
     }
 }
 
@@ -176,16 +172,14 @@ pub fn can_go_on(parser: &mut Parser) -> bool {
 pub fn next_bytes(parser: &mut Parser, most: usize) -> Vec<u8> {
     parser.with_recognizer(|parser| {
         parser.trie_started("next_bytes");
-        let found = (0..0xFF)
-            .filter(|&byte| parser.byte_allowed(byte))
-            .take(most)
-            .collect();
+        let allowed = (0..0xFF).filter(|&byte| parser.byte_allowed(byte));
+        let found = allowed.take(most).collect();
         parser.trie_finished();
         found
     })
 }
 
-/// The parser renews its budget of work only when it is asked for a mask, so this asks for none.
+/// Resets the work budget, which the parser does only when computing a mask, with an empty mask.
 pub fn refuel(parser: &mut Parser) {
     struct NoMask;
     impl BiasComputer for NoMask {

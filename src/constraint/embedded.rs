@@ -1,6 +1,6 @@
 //! The `%json` schemas in a Lark grammar, rewritten as any other schema is.
 //!
-//! Each gives way to a nested grammar with one rule that matches nothing. Once llguidance has read
+//! Each is replaced by a nested grammar with a rule that matches nothing. Once llguidance has read
 //! the whole, that rule gets the schema's grammar as a second alternative.
 
 use std::ops::Range;
@@ -49,7 +49,7 @@ fn slot_name(offset: usize) -> String {
 fn take_out_schemas(source: &str) -> Result<(String, Vec<(usize, Value)>)> {
     let (mut lark, mut schemas) = (String::new(), Vec::new());
     let (mut copied, mut searched) = (0, 0);
-    // A schema's line breaks go to the next line's end, so that later faults keep their numbers.
+    // A schema's line breaks move to the next line end, so later errors keep their line numbers.
     let mut owed_lines = 0;
     let copy = |lark: &mut String, range: Range<usize>, owed_lines: &mut usize| {
         let text = &source[range];

@@ -39,13 +39,10 @@ impl RegexIndex {
         // With the end anchored, no match is dropped for one that a search would prefer.
         let regex = format!(r"(?:{regex})\z");
         let limit = Some(MAX_AUTOMATON_BYTES);
+        let config = Config::new().dfa_size_limit(limit);
         let automaton = DFA::builder()
             .thompson(thompson::Config::new().nfa_size_limit(limit))
-            .configure(
-                Config::new()
-                    .dfa_size_limit(limit)
-                    .determinize_size_limit(limit),
-            )
+            .configure(config.determinize_size_limit(limit))
             .build(&regex)
             .ok()?;
         let start = automaton.universal_start_state(Anchored::Yes)?;
@@ -69,28 +66,25 @@ impl RegexIndex {
         let end = vocabulary.size();
         let mut tokens = outlines_core::vocabulary::Vocabulary::new(end);
         for token in usable {
-            tokens
-                .try_insert(vocabulary.text(token).to_vec(), token)
-                .ok()?;
+            let text = vocabulary.text(token).to_vec();
+            tokens.try_insert(text, token).ok()?;
         }
         // Its automaton is built from the same regex in the same way, so the states are the same.
         let index = Index::new(&regex, &tokens).ok()?;
         let describe = |state: StateID| {
             let mut next = toktrie::SimpleVob::alloc(end as usize);
-            let tokens = index
-                .allowed_tokens_iter(&state.as_u32())
-                .into_iter()
-                .flatten();
-            tokens
-                .filter(|&&token| token != end)
-                .for_each(|&token| next.allow_token(token));
-            let may_end = index.is_final_state(&state.as_u32());
+            let id = state.as_u32();
+            let tokens = index.allowed_tokens_iter(&id).into_iter().flatten();
+            for &token in tokens.filter(|&&token| token != end) {
+                next.allow_token(token);
+            }
+            let may_end = index.is_final_state(&id);
             let described = State {
                 is_last: may_end && next.is_zero(),
                 allowed: vocabulary.allowed(next, may_end),
                 forced: forced_bytes(&automaton, state, reached.len()),
             };
-            (state.as_u32(), described)
+            (id, described)
         };
         let states = reached.iter().copied().map(describe).collect();
         let vocabulary = vocabulary.clone();
@@ -103,10 +97,9 @@ impl RegexIndex {
 
     /// About what the transitions and a mask for each state take.
     pub fn bytes(&self) -> usize {
-        (self.index.transitions().values())
-            .map(|next| {
-                next.capacity() * size_of::<[u32; 2]>() + self.vocabulary.size() as usize / 8
-            })
+        let mask = self.vocabulary.size() as usize / 8;
+        let rows = self.index.transitions().values();
+        rows.map(|row| row.capacity() * size_of::<[u32; 2]>() + mask)
             .sum()
     }
 }
@@ -159,9 +152,7 @@ impl Matcher for Indexed {
     }
 
     fn forced(&mut self) -> Result<Vec<u32>> {
-        let RegexIndex {
-            index, vocabulary, ..
-        } = &*self.regex;
+        let (index, vocabulary) = (&self.regex.index, &self.regex.vocabulary);
         let forced = &self.state().forced;
         let can_grow = |tail: &[u8]| {
             let before = vocabulary.split(&forced[..forced.len() - tail.len()], |_| false);

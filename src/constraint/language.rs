@@ -8,7 +8,7 @@ use super::limits::{MAX_EMPTINESS_WORK, past_limit};
 use super::store::store;
 use crate::error::Result;
 
-/// Texts of `min` to `max` characters. No output is as long as a count that 32 bits cannot hold.
+/// Texts of `min` to `max` characters. Counts saturate at 32 bits, which no output reaches.
 pub fn sized(min: usize, max: usize) -> Ast {
     let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
     let character = Box::new(Ast::Regex("(?s:.)".to_owned()));
@@ -23,7 +23,7 @@ pub fn some_text() -> Ast {
     sized(1, usize::MAX)
 }
 
-/// Holds bytes that are no UTF-8 too, so use it only in an intersection.
+/// The complement includes invalid UTF-8, so use it only in an intersection.
 pub fn not(language: Ast) -> Ast {
     Ast::Not(Box::new(language))
 }

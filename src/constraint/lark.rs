@@ -4,8 +4,7 @@ use llguidance::earley::{CGrammar, CSymIdx};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::embedded;
-use super::limits::does_not_compile;
-use super::limits::{MAX_UNFOLDED_BYTES, past_limit};
+use super::limits::{MAX_UNFOLDED_BYTES, does_not_compile, past_limit};
 use super::rules::Rules;
 use crate::error::{RefusalKind, Result};
 
@@ -19,9 +18,8 @@ pub fn compile(source: &str) -> Result<Rules> {
     let rules = embedded::read_lark(source)?.compile()?;
     let lexer = rules.grammar.lexer_spec();
     if lexer.special_token_rx.is_some() {
-        return Err(does_not_compile(
-            "a grammar matches text, and cannot name tokens",
-        ));
+        let reason = "a grammar matches text, and cannot name tokens";
+        return Err(does_not_compile(reason));
     }
     if !lexer.can_rollback() || lexer.has_temperature {
         let reason = "`stop=`, `max_tokens=` and `temperature=` cannot be enforced";
@@ -33,7 +31,7 @@ pub fn compile(source: &str) -> Result<Rules> {
     }
 }
 
-/// llguidance writes out the terminals that a terminal names, with no limit of its own.
+/// llguidance inlines the terminals that a terminal refers to, with no limit on the size.
 fn check_unfolded_terminals(source: &str) -> Result<()> {
     let is_in_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
     let definitions = source.lines().filter_map(|line| line.split_once(':'));
@@ -58,12 +56,10 @@ fn check_unfolded_terminals(source: &str) -> Result<()> {
         total
     }
     let mut known = FxHashMap::default();
-    let mut names = Vec::from_iter(bodies.keys());
+    let mut names = Vec::from_iter(bodies.keys().copied());
     names.sort_unstable();
-    match names
-        .into_iter()
-        .any(|name| size(name, &bodies, &mut known) > MAX_UNFOLDED_BYTES)
-    {
+    let is_too_large = |name| size(name, &bodies, &mut known) > MAX_UNFOLDED_BYTES;
+    match names.into_iter().any(is_too_large) {
         true => Err(past_limit(MAX_UNFOLDED_BYTES >> 20, "MiB in one terminal")),
         false => Ok(()),
     }
@@ -77,11 +73,8 @@ fn endless_rule(grammar: &CGrammar, source: &str) -> Option<String> {
     let mut endless = FxHashSet::from_iter(reached.clone());
     let mut next = 0;
     while let Some(&symbol) = reached.get(next) {
-        reached.extend(
-            bodies(symbol)
-                .flatten()
-                .filter(|&&inner| endless.insert(inner)),
-        );
+        let used = bodies(symbol).flatten();
+        reached.extend(used.filter(|&&inner| endless.insert(inner)));
         next += 1;
     }
     loop {

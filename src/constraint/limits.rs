@@ -1,5 +1,6 @@
 //! The limits on a constraint's size, nesting and compile work.
 
+use std::fmt::Display;
 use std::sync::Once;
 
 use crate::error::{Error, RefusalKind, Result};
@@ -20,12 +21,12 @@ pub const MAX_SYMBOLS: usize = 60_000;
 pub const MAX_OPTIONAL_KEYS: usize = 2_000;
 /// The symbols in all rules together.
 pub const MAX_RULE_ITEMS: usize = 300_000;
-/// A regular rule with those that it names written out.
+/// A regular rule, with the rules that it refers to inlined.
 pub const MAX_UNFOLDED_BYTES: usize = 1 << 20;
 pub const MAX_LEXEMES: usize = 10_000;
 /// In derivre's unit, about one for each node that it makes or visits.
 pub const MAX_REGEX_WORK: u64 = 1_500_000;
-/// On regexes, for the mask of one token.
+/// Regex work for the mask of one token.
 pub const MAX_TOKEN_WORK: u64 = 9_000_000;
 pub const MAX_EMPTINESS_WORK: u64 = 4_000_000;
 
@@ -35,12 +36,19 @@ const STACK_BYTES: usize = 192 << 20;
 pub const GAVE_UP: &str = "llguidance cannot compile the constraint. The one known cause is a Lark \
     terminal in which two alternatives spell the same text, as in `\"a\" \"bc\" | \"abc\"`; keep one";
 
-pub fn past_limit(limit: impl std::fmt::Display, of: &str) -> Error {
+pub fn past_limit(limit: impl Display, of: &str) -> Error {
     let reason = format!("the constraint is past the limit of {limit} {of}");
     RefusalKind::SchemaUnsupported.because(reason).into()
 }
 
-pub fn does_not_compile(error: impl std::fmt::Display) -> Error {
+pub fn check_limit<T: PartialOrd + Display>(count: T, limit: T, of: &str) -> Result<()> {
+    if count > limit {
+        return Err(past_limit(limit, of));
+    }
+    Ok(())
+}
+
+pub fn does_not_compile(error: impl Display) -> Error {
     let reason = format!("the constraint does not compile: {error}");
     RefusalKind::SchemaUnsupported.because(reason).into()
 }

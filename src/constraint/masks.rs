@@ -40,9 +40,8 @@ pub fn text_of(tokenizer: &Tokenizer, token: u32) -> &[u8] {
 /// Lexemes that every grammar must carry, in this order, for the slices to be tested.
 pub fn slices() -> Vec<String> {
     let counts = SLICE_LENGTHS.map(|max| max.map_or("+".to_owned(), |max| format!("{{1,{max}}}")));
-    counts
-        .map(|count| format!(r#"[^"\\\x00-\x1F\x7F]{count}"#))
-        .into()
+    let slice = |count| format!(r#"[^"\\\x00-\x1F\x7F]{count}"#);
+    counts.map(slice).into()
 }
 
 pub struct Tries {
@@ -61,12 +60,9 @@ impl Tries {
     pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
         let size = tokenizer.vocabulary_size() as u32;
         let sorted = trie::sorted(size, |token| text_of(&tokenizer, token));
+        let texts = sorted.iter().map(|&it| (it, tokenizer.token_bytes(it)));
         Self {
-            all: Trie::new(
-                sorted
-                    .iter()
-                    .map(|&token| (token, tokenizer.token_bytes(token))),
-            ),
+            all: Trie::new(texts),
             tokenizer,
             sorted,
             quoted: OnceLock::new(),
@@ -85,10 +81,8 @@ impl Tries {
         for token in 0..self.tokenizer.vocabulary_size() as u32 {
             set.set(token as usize, wanted(text_of(&self.tokenizer, token)));
         }
-        let tokens = self
-            .sorted
-            .iter()
-            .filter(|&&token| set.is_allowed(token) == in_trie);
+        let is_kept = |token: &&u32| set.is_allowed(**token) == in_trie;
+        let tokens = self.sorted.iter().filter(is_kept);
         let trie = Trie::new(tokens.map(|&token| (token, self.tokenizer.token_bytes(token))));
         (set, trie)
     }
@@ -146,7 +140,7 @@ pub enum MaskScope {
     All,
     /// All, where the grammar is one lexeme, so that they depend on the lexer's state alone.
     Regular,
-    /// Those without a quote, which cannot leave a JSON string, and so depend on no more either.
+    /// Those without a quote, which cannot leave a JSON string, so the lexer's state decides them.
     Unquoted,
 }
 

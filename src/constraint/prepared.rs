@@ -13,7 +13,7 @@ use super::schema::{END, Inside, Keys, Monitor, Schema};
 use super::{Needs, Spec, gbnf, lark, regex_source, store};
 use crate::error::{Error, RefusalKind, Result};
 
-/// How much of a finished text is parsed on the budget of work for one token.
+/// When a finished text is checked, the parser's work budget is reset after this many bytes.
 const BYTES_PER_BUDGET: usize = 64;
 
 pub struct Prepared {
@@ -104,7 +104,7 @@ impl Prepared {
         Ok(Self { needs, ..plain })
     }
 
-    /// Where `text` leaves what decoding enforces, as a byte offset; its length if it stops short.
+    /// The byte offset at which `text` breaks the constraint; its length if it is incomplete.
     pub fn departure(&self, text: &str) -> Result<Option<usize>> {
         if !matches!(self.source, Source::Schema(_)) {
             return self.exact_departure(text.as_bytes());

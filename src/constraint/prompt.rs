@@ -71,12 +71,11 @@ impl Spec {
             Self::JsonSchema { schema, .. } => {
                 let root = &as_meant(schema).unwrap_or_default();
                 let show = |detail| {
-                    let (inside, left) = (Vec::new(), MAX_SKETCHED_VALUES);
                     let mut sketch = Sketch {
                         root,
                         detail,
-                        inside,
-                        left,
+                        inside: Vec::new(),
+                        left: MAX_SKETCHED_VALUES,
                         key: None,
                         is_nullable: false,
                         options: Vec::new(),
@@ -90,9 +89,8 @@ impl Spec {
             }
             Self::Choice(options) => {
                 let show = |detail: Detail| {
-                    let labels = sorted_labels(options)
-                        .into_iter()
-                        .map(|label| format!("\"{label}\""));
+                    let labels = sorted_labels(options);
+                    let labels = labels.iter().map(|label| format!("\"{label}\""));
                     let shown = shortened(labels, detail.options).join(", ");
                     format!("Labels: [{shown}]\nAnswer with the label that fits best.")
                 };
@@ -164,21 +162,14 @@ impl<'a> Sketch<'a> {
             self.is_nullable = false;
         }
         parts.retain(|part| !part.is_empty() && part != "any");
-        let mut text = if parts.is_empty() {
-            "any".to_owned()
-        } else {
-            parts.join(" & ")
+        let mut text = match parts.is_empty() {
+            true => "any".to_owned(),
+            false => parts.join(" & "),
         };
         if self.detail.notes {
-            let noted = NOTED
-                .iter()
-                .filter_map(|key| Some(format!("{key} {}", plain(fields.get(*key)?))));
-            let notes: Vec<_> = fields
-                .get("description")
-                .map(plain)
-                .into_iter()
-                .chain(noted)
-                .collect();
+            let note = |key: &str| Some(format!("{key} {}", plain(fields.get(key)?)));
+            let mut notes = Vec::from_iter(fields.get("description").map(plain));
+            notes.extend(NOTED.into_iter().filter_map(note));
             if !notes.is_empty() {
                 text = format!("{text} ({})", notes.join("; "));
             }
@@ -230,9 +221,7 @@ impl<'a> Sketch<'a> {
 
     fn one_of(&mut self, values: &[Value]) -> String {
         let mut options = shortened(values.iter().map(plain), self.detail.options);
-        let is_words = values
-            .iter()
-            .all(|value| value.is_string() || value.is_null());
+        let is_words = values.iter().all(|it| it.is_string() || it.is_null());
         let Some(key) = self.key.take().filter(|_| is_words) else {
             return format!("<{}>", options.join(" or "));
         };
@@ -247,19 +236,13 @@ impl<'a> Sketch<'a> {
     }
 
     fn object(&mut self, fields: &'a Map<String, Value>, depth: usize) -> String {
-        let entries = |key| {
-            fields
-                .get(key)
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten()
-        };
+        let map = |key| fields.get(key).and_then(Value::as_object);
         let required = fields.get("required").and_then(Value::as_array);
         let required =
             FxHashSet::from_iter(required.into_iter().flatten().filter_map(Value::as_str));
         let is_outermost = (self.root.as_object()).is_some_and(|root| std::ptr::eq(root, fields));
         let mut members = Vec::new();
-        for (key, schema) in entries("properties") {
+        for (key, schema) in map("properties").into_iter().flatten() {
             self.key = is_outermost.then_some(key);
             let (name, mut value) = (Value::from(key.as_str()), self.value(schema, depth));
             if required.contains(key.as_str()) {
@@ -267,16 +250,16 @@ impl<'a> Sketch<'a> {
                 continue;
             }
             // Having written the key, the model leaves it out by giving it `null`.
-            if let Some(end) = value
-                .find('>')
-                .filter(|&end| value.starts_with('<') && !value[..end].ends_with("null"))
+            if value.starts_with('<')
+                && let Some(end) = value.find('>')
+                && !value[..end].ends_with("null")
             {
                 value.insert_str(end, " or null");
             }
             members.push(format!("{name}?: {value}"));
         }
         self.key = None;
-        for (pattern, schema) in entries("patternProperties") {
+        for (pattern, schema) in map("patternProperties").into_iter().flatten() {
             members.push(format!("/{pattern}/: {}", self.value(schema, depth)));
         }
         if let Some(schema) = fields.get("additionalProperties").filter(|s| s.is_object()) {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use regex_syntax::ast::{self, Ast, ClassSetItem, ErrorKind};
 use regex_syntax::hir::Hir;
 
-use super::limits::{MAX_PROPERTIES, past_limit};
+use super::limits::{MAX_PROPERTIES, check_limit, past_limit};
 use crate::error::{Error, RefusalKind, Result};
 
 const MAX_REGEX_BYTES: usize = 512 << 10;
@@ -67,15 +67,9 @@ impl ast::Visitor for Classes {
     }
 
     fn finish(self) -> Result<()> {
-        if self.properties > MAX_PROPERTIES {
-            return Err(past_limit(MAX_PROPERTIES, "Unicode properties"));
-        }
-        if self.caseless_letters > MAX_CASELESS_LETTERS {
-            return Err(past_limit(MAX_CASELESS_LETTERS, "characters after `(?i)`"));
-        }
-        match self.plain > MAX_CLASSES {
-            true => Err(past_limit(MAX_CLASSES, "character classes")),
-            false => Ok(()),
-        }
+        check_limit(self.properties, MAX_PROPERTIES, "Unicode properties")?;
+        let letters = self.caseless_letters;
+        check_limit(letters, MAX_CASELESS_LETTERS, "characters after `(?i)`")?;
+        check_limit(self.plain, MAX_CLASSES, "character classes")
     }
 }

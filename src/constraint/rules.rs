@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::language::reading_work;
 use super::limits::{
-    MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, does_not_compile,
-    past_limit,
+    MAX_LEXEMES, MAX_REGEX_WORK, MAX_RULE_ITEMS, MAX_SYMBOLS, MAX_TOKEN_WORK, check_limit,
+    does_not_compile, past_limit,
 };
 use super::masks::{self, KnownMasks, NO_VOCABULARY};
 use super::store::store;
@@ -21,9 +21,9 @@ use crate::error::Result;
 pub type Symbol = SymIdx;
 
 /// The lexer's automaton grows as it is used; past this many states the next output starts anew.
-const WORN_LEXER_STATES: usize = 50_000;
-/// Neighbouring outputs tend to be followed by one thread, so this many in a row share a lexer.
-const OUTPUTS_A_TURN: usize = 32;
+const MAX_LEXER_STATES: usize = 50_000;
+/// Consecutive outputs tend to run on one thread, so this many in a row share a lexer.
+const OUTPUTS_PER_LEXER: usize = 32;
 
 fn parser_limits() -> ParserLimits {
     ParserLimits {
@@ -44,8 +44,8 @@ pub struct Rules {
     lexers: Mutex<Lexers>,
 }
 
-/// A parser's clones share its lexer, and so the masks that were found for that lexer's states. They
-/// also share its lock, so outputs that are followed on several threads need several.
+/// A parser's clones share its lexer, and so the masks cached for its states. They also share its
+/// lock, so several threads need several lexers.
 struct Lexers {
     fresh: Vec<(Parser, Arc<KnownMasks>)>,
     most: usize,
@@ -54,16 +54,11 @@ struct Lexers {
 
 impl Rules {
     fn compile(source: GrammarInit) -> Result<Self> {
-        let grammar = source
-            .to_cgrammar(
-                None,
-                &mut Logger::new(0, 0),
-                parser_limits(),
-                masks::slices(),
-            )
-            .map_err(does_not_compile)?;
+        let mut silent = Logger::new(0, 0);
+        let grammar = source.to_cgrammar(None, &mut silent, parser_limits(), masks::slices());
+        let grammar = grammar.map_err(does_not_compile)?;
         let lexers = Mutex::new(Lexers {
-            fresh: vec![(Self::parser(&grammar)?, Arc::default())],
+            fresh: vec![Self::parser(&grammar)?],
             most: 1,
             started: 0,
         });
@@ -74,14 +69,10 @@ impl Rules {
         })
     }
 
-    fn parser(grammar: &Arc<CGrammar>) -> Result<Parser> {
-        Parser::new(
-            NO_VOCABULARY.clone(),
-            grammar.clone(),
-            parser_limits(),
-            Arc::default(),
-        )
-        .map_err(does_not_compile)
+    fn parser(grammar: &Arc<CGrammar>) -> Result<(Parser, Arc<KnownMasks>)> {
+        let tokens = NO_VOCABULARY.clone();
+        let parser = Parser::new(tokens, grammar.clone(), parser_limits(), Arc::default());
+        Ok((parser.map_err(does_not_compile)?, Arc::default()))
     }
 
     pub fn expect_threads(&self, threads: usize) {
@@ -96,21 +87,16 @@ impl Rules {
     }
 
     pub fn start(&self) -> (Parser, Arc<KnownMasks>) {
-        let anew = || {
-            (
-                Self::parser(&self.grammar).expect("it was built before"),
-                Arc::default(),
-            )
-        };
+        let anew = || Self::parser(&self.grammar).expect("it was built before");
         let mut lexers = self.lexers.lock().expect("no holder panics");
-        let turn = (lexers.started / OUTPUTS_A_TURN % lexers.most).min(lexers.fresh.len());
+        let turn = (lexers.started / OUTPUTS_PER_LEXER % lexers.most).min(lexers.fresh.len());
         lexers.started += 1;
         if turn == lexers.fresh.len() {
             lexers.fresh.push(anew());
         }
         let fresh = &mut lexers.fresh[turn];
         let lexer = fresh.0.lexer_stats();
-        if lexer.error || lexer.num_states > WORN_LEXER_STATES {
+        if lexer.error || lexer.num_states > MAX_LEXER_STATES {
             *fresh = anew();
         }
         fresh.clone()
@@ -156,23 +142,19 @@ impl Builder {
 
     /// A symbol to `add` rules to.
     pub fn symbol(&mut self) -> Result<Symbol> {
-        match self.grammar.num_symbols() {
-            MAX_SYMBOLS.. => Err(past_limit(MAX_SYMBOLS, "grammar symbols")),
-            count => {
-                let properties = SymbolProps {
-                    grammar_id: self.class,
-                    ..SymbolProps::default()
-                };
-                Ok(self
-                    .grammar
-                    .fresh_symbol_ext(&count.to_string(), properties))
-            }
-        }
+        let count = self.grammar.num_symbols();
+        check_limit(count + 1, MAX_SYMBOLS, "grammar symbols")?;
+        let properties = SymbolProps {
+            grammar_id: self.class,
+            ..SymbolProps::default()
+        };
+        let name = count.to_string();
+        Ok(self.grammar.fresh_symbol_ext(&name, properties))
     }
 
     /// The symbols so far, by name.
     pub fn names(&self) -> FxHashMap<String, Symbol> {
-        // llguidance lists no symbols, but it numbers those of every grammar alike.
+        // llguidance cannot list symbols, but ids are sequential, so a scratch grammar yields them.
         let mut other = Grammar::new(None);
         let symbols = (0..self.grammar.num_symbols())
             .map(|_| other.fresh_symbol_ext("any", SymbolProps::default()));
@@ -183,9 +165,7 @@ impl Builder {
 
     pub fn add(&mut self, symbol: Symbol, body: Vec<Symbol>) -> Result<()> {
         self.items += body.len();
-        if self.items > MAX_RULE_ITEMS {
-            return Err(past_limit(MAX_RULE_ITEMS, "items in grammar rules"));
-        }
+        check_limit(self.items, MAX_RULE_ITEMS, "items in grammar rules")?;
         self.grammar
             .add_rule(symbol, body)
             .map_err(does_not_compile)
@@ -201,9 +181,8 @@ impl Builder {
     pub fn expression(&mut self, language: &Ast) -> Result<derivre::ExprRef> {
         let expression = store(&mut self.lexer.regex_builder, language);
         self.reading_work += reading_work(language);
-        if self.reading_work + self.lexer.cost() > MAX_REGEX_WORK {
-            return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
-        }
+        let work = self.reading_work + self.lexer.cost();
+        check_limit(work, MAX_REGEX_WORK, "steps of work on regexes")?;
         expression
     }
 
@@ -225,14 +204,9 @@ impl Builder {
             return Err(past_limit(MAX_LEXEMES, "distinct keys and patterns"));
         }
         let symbol = self.symbol()?;
+        let regex = Ast::ExprRef(expression);
         (self.lexer)
-            .add_greedy_lexeme(
-                String::new(),
-                Ast::ExprRef(expression),
-                false,
-                None,
-                usize::MAX,
-            )
+            .add_greedy_lexeme(String::new(), regex, false, None, usize::MAX)
             .and_then(|lexeme| self.grammar.make_terminal(symbol, lexeme, &self.lexer))
             .map_err(does_not_compile)?;
         self.terminals.insert(expression, symbol);
@@ -251,7 +225,7 @@ impl Builder {
             powers.push(self.choice(vec![vec![powers[bit]; 2]])?);
         }
         let mut body = Vec::new();
-        // Fewer items than the power at hand, and at most what the lower bits of `optional` say.
+        // `fewer` matches under 2^bit items, `at_most` up to the lower bits of `optional`.
         let (mut fewer, mut at_most) = (Vec::new(), Vec::new());
         for (bit, &power) in powers.iter().enumerate() {
             body.extend((min >> bit & 1 == 1).then_some(power));

@@ -15,7 +15,7 @@ pub fn store(table: &mut RegexBuilder, language: &Ast) -> Result<ExprRef> {
         let only = || Box::new(Ast::ExprRef(parts[0]));
         let node = match node {
             Ast::Or(_) => {
-                // derivre does not export its kinds of expression, so one of a union is made.
+                // derivre does not export its expression tags, so a sample union supplies the tag.
                 let union = table.mk(&Ast::Or(vec![Ast::EmptyString, Ast::Byte(0)]))?;
                 &Ast::Or(all(&distinct_alternatives(table, parts, union)))
             }
@@ -33,14 +33,13 @@ pub fn store(table: &mut RegexBuilder, language: &Ast) -> Result<ExprRef> {
 
 fn distinct_alternatives(table: &RegexBuilder, parts: &[ExprRef], union: ExprRef) -> Vec<ExprRef> {
     let table = table.exprset();
-    let flattened =
-        parts
-            .iter()
-            .flat_map(|part| match table.get_tag(*part) == table.get_tag(union) {
-                true => table.get_args(*part),
-                false => std::slice::from_ref(part),
-            });
-    let mut alternatives: Vec<_> = flattened.copied().collect();
+    let mut alternatives = Vec::new();
+    for &part in parts {
+        match table.get_tag(part) == table.get_tag(union) {
+            true => alternatives.extend_from_slice(table.get_args(part)),
+            false => alternatives.push(part),
+        }
+    }
     let spelling = |expression: &ExprRef| table.iter_concat_bytes(*expression);
     alternatives.sort_unstable_by(|a, b| spelling(a).cmp(spelling(b)));
     alternatives.dedup_by(|a, b| spelling(a).eq(spelling(b)));

@@ -39,8 +39,8 @@ const CREATING: [&str; 15] = [
     "recommend",
     "solve",
 ];
-/// The shares of extracting among all these verbs that settle the matter. They are low, because
-/// models call even plain extraction "writing" or "creating" JSON.
+/// Thresholds on the extracting verbs' share of the probability. They are low, because models call
+/// even plain extraction "writing" or "creating" JSON.
 const MOST_WHEN_CREATING: f64 = 0.1;
 const LEAST_WHEN_EXTRACTING: f64 = 0.2;
 
@@ -68,12 +68,9 @@ impl Task {
     pub fn of_logits(logits: &[f32], tokenizer: &Tokenizer) -> Self {
         let highest = logits.iter().copied().fold(f32::MIN, f32::max);
         let mass = |verbs: &[&str]| {
-            let tokens = verbs
-                .iter()
-                .filter_map(|verb| tokenizer.token_id(&format!(" {verb}")));
-            tokens
-                .map(|token| f64::from(logits[token as usize] - highest).exp())
-                .sum::<f64>()
+            let token = |verb: &&str| tokenizer.token_id(&format!(" {verb}"));
+            let weight = |token: u32| f64::from(logits[token as usize] - highest).exp();
+            verbs.iter().filter_map(token).map(weight).sum::<f64>()
         };
         let extracting = mass(&EXTRACTING);
         match extracting / (extracting + mass(&CREATING)) {

@@ -3,11 +3,11 @@
 use derivre::RegexAst as Ast;
 
 use super::earley::{check_limits, next_bytes, refuel};
-use super::limits::{MAX_TOKEN_WORK, past_limit};
+use super::limits::{MAX_TOKEN_WORK, check_limit};
 use super::rules::Builder;
 use crate::error::Result;
 
-/// Leaves room for tokens that take ways which the trial did not.
+/// Leaves room for tokens that take paths the trial did not.
 const MAX_TRIAL_WORK: u64 = MAX_TOKEN_WORK / 2;
 
 /// Whether `language` has any text. Fails if following one for `length` bytes is too costly.
@@ -17,10 +17,9 @@ pub fn has_text(language: Ast, length: usize) -> Result<bool> {
     for step in 0..=length {
         let next = next_bytes(&mut parser, usize::MAX);
         check_limits(&parser)?;
-        if parser.lexer_stats().total_fuel_spent as u64 > MAX_TRIAL_WORK {
-            return Err(past_limit(MAX_TRIAL_WORK, "steps of work on regexes"));
-        }
-        // Letters, which models mostly write, meet few demands and so leave the most to search for.
+        let work = parser.lexer_stats().total_fuel_spent as u64;
+        check_limit(work, MAX_TRIAL_WORK, "steps of work on regexes")?;
+        // Lowercase letters are what models mostly write, and meet few lookaheads: the costly case.
         let letter = next.iter().find(|byte| byte.is_ascii_lowercase());
         match letter.or(next.first()) {
             Some(&byte) if parser.apply_token(&[byte], 0).is_ok() => {}

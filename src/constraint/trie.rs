@@ -48,14 +48,11 @@ impl Trie {
                 .for_each(|left| nodes[left].next = next);
             for (depth, &byte) in text.iter().enumerate().skip(shared) {
                 path.push(nodes.len());
+                let is_last = depth + 1 == text.len();
                 nodes.push(Node {
                     byte,
                     depth: depth as u16,
-                    token: if depth + 1 == text.len() {
-                        token
-                    } else {
-                        NO_TOKEN
-                    },
+                    token: if is_last { token } else { NO_TOKEN },
                     next: u32::MAX,
                 });
             }
@@ -110,11 +107,7 @@ mod tests {
     fn finds_every_token_that_agrees_with_the_forced_text() {
         let texts = ["ab", "", "a", "b", "ab", "abcdefghz", "abcdefgha", "ac"].map(str::as_bytes);
         let text = |token: u32| texts[token as usize];
-        let trie = Trie::new(
-            sorted(8, text)
-                .into_iter()
-                .map(|token| (token, text(token))),
-        );
+        let trie = Trie::new(sorted(8, text).into_iter().map(|it| (it, text(it))));
         let mut found = Vec::new();
         trie.find(&mut toktrie::AnythingGoes, b"ab", |token, _| {
             found.push(token);

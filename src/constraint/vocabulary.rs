@@ -13,7 +13,7 @@ use crate::text::Tokenizer;
 /// Up to this many allowed tokens are listed, so that only their logits are computed.
 const FEW: usize = 512;
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
-/// How many of the last forced tokens a longer token might take in.
+/// How many of the last forced tokens could merge into a longer token.
 const MERGEABLE_TOKENS: usize = 4;
 
 pub struct Vocabulary {

@@ -19,10 +19,7 @@ use read::Item;
 /// The rules, and whether their texts have a greatest length.
 pub fn compile(source: &str) -> Result<(Rules, bool)> {
     let rules = read::read(source)?;
-    let bodies: Vec<_> = rules
-        .values()
-        .filter_map(|rule| rule.body.as_ref())
-        .collect();
+    let bodies = Vec::from_iter(rules.values().filter_map(|rule| rule.body.as_ref()));
     let finite = finite_rules(&bodies);
     if !finite[0] {
         let (name, rule) = (rules.iter().zip(&finite).rev())
@@ -202,7 +199,7 @@ impl<'a> Writer<'a> {
         Ok(body)
     }
 
-    /// The run that `items` start with, from one character to the next with something between.
+    /// A leading run between two delimiter characters, such as a quoted string, and its item count.
     fn delimited_run(&mut self, items: &[Item]) -> Result<Option<(Ast, usize)>> {
         let is_character = |item: &Item| matches!(item, Item::Class(_));
         if self.runs_left == 0 || !is_character(&items[0]) {
@@ -217,9 +214,8 @@ impl<'a> Writer<'a> {
         self.runs_left -= 1;
         // Only free text is worth the risk that the run starts like some other lexeme.
         let free_text = Ast::And(vec![language.clone(), Ast::Regex("(?s:.é é.)".to_owned())]);
-        let is_narrow = self
-            .emptiness
-            .test_with(self.builder.expressions(), &free_text)?;
+        let expressions = self.builder.expressions();
+        let is_narrow = self.emptiness.test_with(expressions, &free_text)?;
         let is_lexeme = !is_narrow && self.is_prefix_free(language.clone())?;
         Ok(is_lexeme.then_some((language, between + 2)))
     }

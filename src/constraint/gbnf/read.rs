@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
 use crate::constraint::language::range;
-use crate::constraint::limits::{MAX_NESTING, MAX_REPEAT, past_limit};
+use crate::constraint::limits::{MAX_NESTING, MAX_REPEAT, check_limit, past_limit};
 use crate::error::{Error, RefusalKind, Result};
 
 const MAX_RULES: usize = 10_000;
@@ -56,11 +56,10 @@ pub fn read(source: &str) -> Result<IndexMap<&str, Rule>> {
         reader.rules[number] = Rule { body, offset };
     }
     match reader.rules.iter().find(|(_, rule)| rule.body.is_none()) {
-        Some((name, rule)) => Err(fault(
-            source,
-            rule.offset,
-            &format!("`{name}` is not defined"),
-        )),
+        Some((name, rule)) => {
+            let reason = format!("`{name}` is not defined");
+            Err(fault(source, rule.offset, &reason))
+        }
         None => Ok(reader.rules),
     }
 }
@@ -124,9 +123,7 @@ impl<'a> Reader<'a> {
     }
 
     fn rule_number(&mut self, name: &'a str) -> Result<usize> {
-        if self.rules.len() > MAX_RULES {
-            return Err(past_limit(MAX_RULES, "rules"));
-        }
+        check_limit(self.rules.len(), MAX_RULES, "rules")?;
         let offset = self.offset().saturating_sub(name.len());
         let entry = self.rules.entry(name);
         let number = entry.index();
@@ -146,13 +143,12 @@ impl<'a> Reader<'a> {
 
     fn sequence(&mut self, depth: usize) -> Result<Vec<Item>> {
         let mut items = Vec::new();
-        // Where the last thing that a repeat can apply to starts, and how often one has.
+        // The start of the last repeatable item, and how many repeats are stacked on it.
         let mut last: Option<(usize, usize)> = None;
         loop {
             let start = items.len();
-            if depth + last.map_or(0, |(_, repeats)| repeats) > MAX_NESTING {
-                return Err(past_limit(MAX_NESTING, "levels of nesting"));
-            }
+            let nesting = depth + last.map_or(0, |(_, repeats)| repeats);
+            check_limit(nesting, MAX_NESTING, "levels of nesting")?;
             if let Some((min, max)) = self.counts()? {
                 let (start, repeats) =
                     last.ok_or_else(|| self.fault("there is nothing to repeat"))?;
@@ -205,14 +201,10 @@ impl<'a> Reader<'a> {
         if !self.eat("{") {
             return Ok(None);
         }
-        let min = self
-            .count()?
-            .ok_or_else(|| self.fault("expected a count"))?;
-        let max = if self.eat(",") {
-            self.count()?
-        } else {
-            Some(min)
-        };
+        let min = self.count()?;
+        let min = min.ok_or_else(|| self.fault("expected a count"))?;
+        let is_range = self.eat(",");
+        let max = if is_range { self.count()? } else { Some(min) };
         if max.is_some_and(|max| max < min) {
             return Err(self.fault("the counts are out of order"));
         }
@@ -258,9 +250,8 @@ impl<'a> Reader<'a> {
 
     fn character(&mut self) -> Result<char> {
         self.characters += 1;
-        if self.characters > MAX_ITEMS {
-            return Err(past_limit(MAX_ITEMS, "characters in literals and classes"));
-        }
+        let count = self.characters;
+        check_limit(count, MAX_ITEMS, "characters in literals and classes")?;
         if !self.eat("\\") {
             return self.next();
         }

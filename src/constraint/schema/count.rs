@@ -1,4 +1,4 @@
-//! Counts values, to find the arrays whose checks no output could pass.
+//! Counts distinct values, to find arrays that `uniqueItems` or `contains` makes unsatisfiable.
 
 use derivre::RegexAst as Ast;
 
@@ -9,24 +9,23 @@ use crate::error::Result;
 
 /// Values that nest deeper than this count as `MANY`.
 const MAX_DEPTH: usize = 3;
-/// Unique items with more values to spare than this are bounded by their check alone.
+/// With this many more values than `minItems`, `uniqueItems` puts no bound on the length.
 const MAX_SPARE_VALUES: usize = 256;
 
 impl Rewriter<'_> {
-    /// `arrays` with the length that `uniqueItems` leaves, unless a check surely fails on them all.
+    /// `arrays` with the length capped by `uniqueItems`. `None` if no array can pass the checks.
     pub fn bounded_by_checks(&mut self, mut arrays: Arrays) -> Result<Option<Arrays>> {
         if arrays.unique {
             let enough = arrays.size.min.saturating_add(MAX_SPARE_VALUES);
             let rest = self.count(arrays.rest, enough, 0)?;
-            arrays
-                .size
-                .at_most(rest.saturating_add(arrays.prefix.len()));
+            let distinct = rest.saturating_add(arrays.prefix.len());
+            arrays.size.at_most(distinct);
             let required = &arrays.prefix[..arrays.prefix.len().min(arrays.size.min)];
             if self.must_repeat(required)? {
                 return Ok(None);
             }
         }
-        // Quotas that no one item can serve together each need items of their own.
+        // `contains` schemas that no item can satisfy together each need their own items.
         let mut apart: Vec<Quota> = Vec::new();
         for &quota in &arrays.quotas {
             if !self.can_meet(&arrays, quota)? {
@@ -42,7 +41,7 @@ impl Rewriter<'_> {
         Ok((needed.fold(0, usize::saturating_add) <= arrays.size.max).then_some(arrays))
     }
 
-    /// Whether some of these items together have fewer values than there are of them.
+    /// Whether some items with the same schema outnumber its distinct values.
     fn must_repeat(&mut self, items: &[Goal]) -> Result<bool> {
         self.spend(items.len() * items.len() / 8)?;
         let shapes = items.iter().map(|&goal| self.shapes(goal));
@@ -90,7 +89,7 @@ impl Rewriter<'_> {
         Ok(true)
     }
 
-    /// No fewer than the distinct values of `goal`; `MANY` if that is `enough` or more.
+    /// An upper bound on the distinct values of `goal`; `MANY` if it is `enough` or more.
     fn count(&mut self, goal: Goal, enough: usize, depth: usize) -> Result<usize> {
         if depth > MAX_DEPTH {
             return Ok(MANY);
@@ -107,7 +106,7 @@ impl Rewriter<'_> {
     }
 
     fn count_form(&mut self, form: &Form, enough: usize, depth: usize) -> Result<usize> {
-        // Each child multiplies the count; one that may be absent has one more way to be.
+        // Each child multiplies the count; absence is one more value of an optional child.
         let children: Vec<(Goal, bool)> = match form {
             Form::Exact(_) => return Ok(1),
             Form::Number(numbers) if numbers.low.is_some() && numbers.high.is_some() => {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-/// Further than this from the decimal point, a schema's number is not spelled out.
+/// A schema's number with digits further than this from the point is too long to write out.
 const MAX_EXPONENT: i64 = 400;
 
 /// `digits × 10^exponent`. The digits have no zero at either end, so equal numbers are equal.
@@ -78,14 +78,9 @@ impl Decimal {
     /// The mantissa and the exponent that put the point after this many of the digits.
     pub fn with_point_at(&self, point: i64) -> (Self, i64) {
         let shift = self.point() - point;
-        let exponent = self.exponent - shift;
-        (
-            Self {
-                exponent,
-                ..self.clone()
-            },
-            shift,
-        )
+        let mut mantissa = self.clone();
+        mantissa.exponent -= shift;
+        (mantissa, shift)
     }
 
     /// The magnitude as `units / 10^places`, if the units fit.
@@ -97,7 +92,7 @@ impl Decimal {
     /// `step` must have few enough digits for `scaled`.
     pub fn is_multiple_of(&self, step: &Self) -> bool {
         let divisor: u128 = step.digits.parse().unwrap_or(1);
-        // More tens than this add no factor of two or five that the divisor could still lack.
+        // The divisor fits in 64 bits, so more than 64 factors of ten change nothing.
         let tens = (self.exponent - step.exponent).min(64);
         let digits = self.digits.bytes().map(|digit| u128::from(digit - b'0'));
         let remainder = digits

@@ -7,7 +7,7 @@ use super::walk::for_each_subschema;
 pub const TYPES: [&str; 7] = [
     "string", "number", "integer", "boolean", "array", "object", "null",
 ];
-/// The keywords that hand a value on to other subschemas, which know nothing of `nullable`.
+/// Keywords that could still reject `null`, so `nullable` moves them into an `anyOf`.
 const APPLICATORS: [&str; 5] = ["$ref", "allOf", "anyOf", "oneOf", "const"];
 
 /// A schema that declares its draft means what that draft says.

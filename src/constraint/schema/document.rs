@@ -102,10 +102,8 @@ impl<'a> Document<'a> {
                 referencing::Error::Unretrievable { uri, source } => {
                     let name = uri.trim_start_matches(FOLDER);
                     let pointer = referrer(root, uri).unwrap_or_default();
-                    unsupported(
-                        &pointer,
-                        format!("cannot follow `$ref` to {name}: {source}"),
-                    )
+                    let reason = format!("cannot follow `$ref` to {name}: {source}");
+                    unsupported(&pointer, reason)
                 }
                 _ => invalid("", error),
             })?;
@@ -122,20 +120,16 @@ impl<'a> Document<'a> {
 
 /// The declared draft; with none, the newest in which the schema is well formed.
 fn draft_of(root: &Value) -> Result<Draft> {
+    use Draft::{Draft4, Draft7, Draft201909, Draft202012};
     let drafts = match Draft::Unknown.detect(root) {
-        Draft::Unknown => &[
-            Draft::Draft202012,
-            Draft::Draft201909,
-            Draft::Draft7,
-            Draft::Draft4,
-        ][..],
+        Draft::Unknown => &[Draft202012, Draft201909, Draft7, Draft4][..],
         declared => &[declared],
     };
     let mut fitting = (drafts.iter().copied()).filter(|&draft| check_form(root, draft).is_ok());
     let Some(newest) = fitting.next() else {
         return check_form(root, drafts[0]).map(|()| drafts[0]);
     };
-    // No draft looks into OpenAPI's `components`, whose bounds may be spelled as in draft 4.
+    // No meta-schema covers OpenAPI's `components`, whose bounds may be in draft 4's form.
     let components = root
         .pointer("/components/schemas")
         .and_then(Value::as_object);

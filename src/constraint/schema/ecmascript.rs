@@ -54,10 +54,8 @@ fn named(syntax: &str, wanted: bool) -> Result<ClassUnicode, Fault> {
     let mut class = match regex_syntax::parse(syntax).map(Hir::into_kind) {
         Ok(HirKind::Class(Class::Unicode(class))) => class,
         Ok(HirKind::Literal(text)) => {
-            let only = String::from_utf8_lossy(&text.0)
-                .parse()
-                .map_err(|_| unknown())?;
-            range(only, only)
+            let only = String::from_utf8_lossy(&text.0).parse();
+            only.map(|it| range(it, it)).map_err(|_| unknown())?
         }
         _ => return Err(unknown()),
     };
@@ -150,10 +148,9 @@ impl<'a> Parser<'a> {
         let counted = || {
             let (counts, rest) = self.rest.strip_prefix('{')?.split_once('}')?;
             let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
-            let max = if max.is_empty() {
-                None
-            } else {
-                Some(max.parse::<u64>().ok()?)
+            let max = match max {
+                "" => None,
+                _ => Some(max.parse::<u64>().ok()?),
             };
             Some((min.parse::<u64>().ok()?, max, rest))
         };
@@ -194,7 +191,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Leaves sets such as `\W` alone: some of their signs are other cases of ASCII letters.
+    /// Skips sets such as `\W`, which hold characters (the Kelvin sign) that fold to ASCII letters.
     fn in_any_case(&self, mut class: ClassUnicode) -> ClassUnicode {
         if self.ignores_case && class.ranges().len() == 1 {
             class.case_fold_simple();
@@ -282,10 +279,9 @@ impl<'a> Parser<'a> {
             letter @ ('w' | 'W') => return named(ASCII_WORD, letter == 'w'),
             letter @ ('s' | 'S') => {
                 let is_excluded = negated == (letter == 's');
-                let spaces = if is_excluded {
-                    POSSIBLE_SPACES
-                } else {
-                    SURE_SPACES
+                let spaces = match is_excluded {
+                    true => POSSIBLE_SPACES,
+                    false => SURE_SPACES,
                 };
                 return named(spaces, letter == 's');
             }

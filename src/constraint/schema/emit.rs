@@ -1,4 +1,4 @@
-//! A plan as a grammar of the one layout, `{"a": 1, "b": [2, 3]}`.
+//! Writes layouts as a grammar with fixed white space: `{"a": 1, "b": [2, 3]}`.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::layouts::{Fields, Layout, Layouts};
 use super::shape::{Arrays, Goal};
 use crate::constraint::language::quoted;
-use crate::constraint::limits::{MAX_OPTIONAL_KEYS, MAX_RULE_ITEMS, past_limit};
+use crate::constraint::limits::{MAX_OPTIONAL_KEYS, MAX_RULE_ITEMS, check_limit};
 use crate::constraint::rules::{Builder, Symbol};
 use crate::error::Result;
 
@@ -84,7 +84,7 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// In the lexemes of any other value: the lexer takes the longest and never goes back.
+    /// Splits a constant into the same lexemes as other values, since the lexer never backtracks.
     fn constant(&mut self, value: &Value, body: &mut Vec<Symbol>) -> Result<()> {
         let (brackets, children): (_, Vec<_>) = match value {
             Value::Array(items) => (["[", "]"], items.iter().map(|v| (None, v)).collect()),
@@ -96,9 +96,7 @@ impl Emitter<'_> {
         };
         body.push(self.rules.literal(brackets[0])?);
         for (index, (key, child)) in children.into_iter().enumerate() {
-            if body.len() > MAX_RULE_ITEMS {
-                return Err(past_limit(MAX_RULE_ITEMS, "items in grammar rules"));
-            }
+            check_limit(body.len(), MAX_RULE_ITEMS, "items in grammar rules")?;
             if index > 0 {
                 body.push(self.rules.literal(", ")?);
             }
@@ -149,8 +147,8 @@ impl Emitter<'_> {
         self.enclosed("[", rest, "]")
     }
 
-    /// Has a symbol for the members so far at each of their counts. These recurse to the left, so
-    /// that the parser's work at a key does not grow with the keys before it.
+    /// Makes a symbol for the members so far, for each count of them. The rules are left-recursive,
+    /// so the parser's work at a key does not grow with the keys before it.
     fn object(&mut self, fields: &Fields) -> Result<Vec<Symbol>> {
         let (min, mut max) = (fields.size.min, fields.size.max);
         if fields.others.is_empty() && max >= fields.members.len() {
@@ -158,9 +156,8 @@ impl Emitter<'_> {
         }
         // With no upper limit, all counts from this one on are alike.
         let top = if max == usize::MAX { min.max(1) } else { max };
-        if fields.members.iter().filter(|(_, m)| !m.required).count() > MAX_OPTIONAL_KEYS {
-            return Err(past_limit(MAX_OPTIONAL_KEYS, "optional keys in one object"));
-        }
+        let optional = fields.members.iter().filter(|(_, m)| !m.required).count();
+        check_limit(optional, MAX_OPTIONAL_KEYS, "optional keys in one object")?;
         let comma = self.rules.literal(", ")?;
         let mut so_far = BTreeMap::from([(0, Vec::new())]);
         for (key, member) in &fields.members {
@@ -212,9 +209,8 @@ impl Emitter<'_> {
             let key = Ast::Concat(vec![quoted(keys), Ast::Literal(": ".to_owned())]);
             pairs.push(vec![self.rules.lexeme(key)?, self.value(*goal)?]);
         }
-        (!pairs.is_empty())
-            .then(|| self.rules.choice(pairs))
-            .transpose()
+        let member = (!pairs.is_empty()).then(|| self.rules.choice(pairs));
+        member.transpose()
     }
 
     fn enclosed(&mut self, open: &str, mut body: Vec<Symbol>, close: &str) -> Result<Vec<Symbol>> {

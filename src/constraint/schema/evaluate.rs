@@ -35,13 +35,12 @@ impl Not for Fit {
     }
 }
 
-fn all(fits: impl Iterator<Item = Fit>) -> Fit {
+fn all(mut fits: impl Iterator<Item = Fit>) -> Fit {
     let mut least = Fit::Yes;
-    for fit in fits {
+    while least != Fit::No
+        && let Some(fit) = fits.next()
+    {
         least = least.min(fit);
-        if least == Fit::No {
-            break;
-        }
     }
     least
 }
@@ -99,19 +98,19 @@ impl Graph {
 
     pub fn fit(&self, node: NodeId, partial: Partial) -> Fit {
         let (graph, known) = (self, RefCell::default());
-        Judge { graph, known }.fit(node, partial)
+        Evaluator { graph, known }.fit(node, partial)
     }
 }
 
 /// Tests one value.
-struct Judge<'a> {
+struct Evaluator<'a> {
     graph: &'a Graph,
-    /// For its arrays and objects. Alternatives that recurse into the same child would otherwise
-    /// double the work at each level.
+    /// Results for its arrays and objects. Without them, alternatives that recurse into the same
+    /// child would double the work at each level.
     known: RefCell<FxHashMap<(NodeId, *const Value), Fit>>,
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     fn fit(&self, node: NodeId, partial: Partial) -> Fit {
         let keywords = &self.graph.nodes[node].keywords;
         let kind = Kind::of(partial.value);
@@ -230,10 +229,8 @@ impl Judge<'_> {
             fits[chosen].min(all(others.map(breaks)))
         };
         // Of two candidates that may still fit, neither is sure to be the only one.
-        candidates
-            .map(alone)
-            .find(|&fit| fit != Fit::No)
-            .unwrap_or(Fit::No)
+        let found = candidates.map(alone).find(|&fit| fit != Fit::No);
+        found.unwrap_or(Fit::No)
     }
 
     /// Adds the in-place subschemas of `node` that the value fits, or still could.
@@ -258,7 +255,7 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether any of `applied` looks at the child. The first of them is the one that asks.
+    /// Whether any of `applied` evaluates the child. The first holds the `unevaluated*` keyword.
     fn evaluates(&self, applied: &[NodeId], kind: Kind, (place, child): (Place, Partial)) -> bool {
         let takes_the_rest = |k: &Keyword| matches!(k, Keyword::Unevaluated(of, _) if *of == kind);
         let contains = |keyword: &Keyword| match keyword {

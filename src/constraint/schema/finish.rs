@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::invalid;
 use super::node::{Graph, Keyword, Node, NodeId, identity};
-use crate::constraint::limits::{MAX_NESTING, MAX_SUBSCHEMAS, past_limit};
+use crate::constraint::limits::{MAX_NESTING, MAX_SUBSCHEMAS, check_limit};
 use crate::error::Result;
 
 impl Graph {
@@ -25,8 +25,8 @@ impl Graph {
         Ok(())
     }
 
-    /// Alternatives that are all scalar constants, as an `enum` with titles is written. As one
-    /// keyword, each of them need not be compared with all the others.
+    /// Turns alternatives that are all scalar constants (an `enum` with titles) into one `enum`,
+    /// which avoids comparing each with all the others.
     fn as_enum(&self, keyword: &Keyword) -> Option<Keyword> {
         let (Keyword::AnyOf(nodes) | Keyword::OneOf(nodes)) = keyword else {
             return None;
@@ -78,12 +78,9 @@ impl Graph {
             size += inner_size;
             height = height.max(inner_height + 1);
         }
-        if depth + height > MAX_NESTING {
-            return Err(past_limit(MAX_NESTING, "levels of subschemas on one value"));
-        }
-        if size > MAX_SUBSCHEMAS {
-            return Err(past_limit(MAX_SUBSCHEMAS, "subschemas on one value"));
-        }
+        let nesting = depth + height;
+        check_limit(nesting, MAX_NESTING, "levels of subschemas on one value")?;
+        check_limit(size, MAX_SUBSCHEMAS, "subschemas on one value")?;
         Ok(*known[node].insert((size, height)))
     }
 }

@@ -1,4 +1,4 @@
-//! Folds a look at one neighbouring character into the part that takes that character:
+//! Folds a one-character lookaround into the part that consumes that character:
 //! `[a-z-]+(?<!-)` is `[a-z-]*[a-z]`, and `(?!-)[a-z-]` is `[a-z]`.
 
 use regex_syntax::hir::ClassUnicode;
@@ -104,12 +104,10 @@ impl Folder {
             Part::End | Part::Ahead { .. } | Part::Behind(_) | Part::Repeat(_, _, 0) => None,
             Part::Sequence(parts) => self.sequence_ending(parts, case)?,
             Part::Either(parts) => {
-                let options = parts
-                    .iter()
-                    .filter_map(|p| self.ending(p, case).transpose());
-                any_of(options.collect::<Result<_, _>>()?)
+                let ending = |part| self.ending(part, case).transpose();
+                any_of(parts.iter().filter_map(ending).collect::<Result<_, _>>()?)
             }
-            // The rounds after the last character would have to count toward the least.
+            // Empty repetitions after the last character would have to count toward the minimum.
             Part::Repeat(round, 2.., _) if round.can_be_empty() && round.plain().is_none() => {
                 return Err(Fault::Unsupported(
                     r"a lookbehind or `\b` after a repeated anchor or lookahead",
@@ -126,11 +124,8 @@ impl Folder {
         let (mut options, mut later) = (Vec::new(), Vec::new());
         for (index, part) in parts.iter().enumerate().rev() {
             if let Some(last) = self.ending(part, case)? {
-                let all = parts[..index]
-                    .iter()
-                    .chain([&last])
-                    .chain(later.iter().rev());
-                let all = all.map(|part| self.copy(part));
+                let earlier = parts[..index].iter().chain([&last]);
+                let all = earlier.chain(later.iter().rev()).map(|it| self.copy(it));
                 options.push(Part::Sequence(all.collect::<Result<_, _>>()?));
             }
             let Some(skipped) = empty(part) else { break };
@@ -148,23 +143,22 @@ impl Folder {
     }
 }
 
-/// The matches of `part` after which the character before is still the one that came before it.
+/// The matches of `part` that consume nothing, `^` aside, so that a lookbehind sees past them.
 fn empty(part: &Part) -> Option<Part> {
     match part {
         Part::Class(_) | Part::Start => None,
         Part::End | Part::Ahead { .. } | Part::Behind(_) => Some(part.clone()),
-        Part::Sequence(parts) => parts
-            .iter()
-            .map(empty)
-            .collect::<Option<_>>()
-            .map(Part::Sequence),
+        Part::Sequence(parts) => {
+            let parts: Option<_> = parts.iter().map(empty).collect();
+            parts.map(Part::Sequence)
+        }
         Part::Either(parts) => any_of(parts.iter().filter_map(empty).collect()),
         Part::Repeat(_, 0, _) => Some(Part::Sequence(Vec::new())),
         Part::Repeat(round, ..) => empty(round),
     }
 }
 
-/// `look` and then `part` with no lookahead, if both are about the next character alone.
+/// Folds the lookahead `look` into `part`, if it tests only the first character of `part`.
 fn starting(look: &Part, part: &Part) -> Option<Vec<Part>> {
     let Part::Ahead { wanted, part: next } = look else {
         return None;

@@ -79,8 +79,8 @@ fn duration() -> String {
     format!("P(?:{date}(?:T{time})?|T{time}|[0-9]{{1,9}}W)")
 }
 
-/// Up to six labels that cannot add up to more than a name's 253 characters. Two hyphens in third
-/// and fourth place mark an encoded label, which would have to decode.
+/// At most seven labels, short enough to stay within 253 characters. `--` in third and fourth
+/// place marks Punycode, which would have to decode, so it is left out.
 fn hostname() -> Ast {
     let label = |longest| {
         Ast::And(vec![

@@ -37,13 +37,13 @@ pub struct Fields {
 
 #[derive(Default)]
 pub struct Layouts {
-    /// The root's come first. Every goal that a layout names has at least one.
+    /// By goal, the root first. Every goal that a layout refers to has at least one layout.
     pub layouts: IndexMap<Goal, Vec<Layout>, FxBuildHasher>,
     /// The subschemas that must be checked while decoding.
     pub unmet: FxHashSet<NodeId>,
     /// An object in which the grammar would let a key come twice.
     pub open_object: Option<NodeId>,
-    /// An object in which forbidding a repeated key could leave no way on.
+    /// An object with so few possible keys that forbidding a repeat could be a dead end.
     pub few_keys: Option<NodeId>,
     /// Whether each of the string sets that were tried out has any text.
     tried: FxHashMap<Strings, bool>,
@@ -84,17 +84,16 @@ impl Layouts {
         Ok(plan)
     }
 
-    /// Whether some member may be `null` or `[]`, or else something that is no constant.
+    /// Whether some value can be left empty: as `null` beside a non-constant, or as `[]`.
     pub fn has_absence(&self) -> bool {
         let is_constant = |layout: &Layout| matches!(layout, Layout::Exact(_));
-        self.layouts.values().skip(1).any(|layouts| {
-            let is_null = |it: &Layout| matches!(it, Layout::Exact(value) if value.is_null());
-            layouts.iter().any(is_null) && !layouts.iter().all(is_constant)
-        }) || self.layouts.values().flatten().any(|layout| match layout {
-            Layout::Array(arrays) => arrays.size.min == 0 && arrays.size.max > 0,
-            Layout::Object(fields) => !fields.or_null.is_empty(),
-            _ => false,
-        })
+        let mut inner = self.layouts.values().skip(1);
+        inner.any(|it| it.iter().any(Layout::is_null) && !it.iter().all(is_constant))
+            || self.layouts.values().flatten().any(|layout| match layout {
+                Layout::Array(arrays) => arrays.size.min == 0 && arrays.size.max > 0,
+                Layout::Object(fields) => !fields.or_null.is_empty(),
+                _ => false,
+            })
     }
 
     fn finite_goals(&self, rewriter: &mut Rewriter) -> Result<FxHashSet<Goal>> {
@@ -120,20 +119,20 @@ impl Layouts {
         shape: &Shape,
         keys: Keys,
     ) -> Result<Option<Layout>> {
-        Ok(Some(match &shape.form {
-            Form::Exact(value) => Layout::Exact(value.clone()),
-            Form::Number(numbers) => Layout::Number(numbers.language()),
-            Form::String(strings) if !self.has_text(rewriter, goal, strings)? => return Ok(None),
-            Form::String(strings) => Layout::String(strings.language(rewriter.graph)),
-            Form::Array(arrays) => match rewriter.bounded_by_checks(arrays.clone())? {
-                Some(arrays) => Layout::Array(arrays),
-                None => return Ok(None),
-            },
-            Form::Object(objects) => match self.fields(rewriter, goal, objects, keys)? {
-                Some(fields) => Layout::Object(fields),
-                None => return Ok(None),
-            },
-        }))
+        Ok(match &shape.form {
+            Form::Exact(value) => Some(Layout::Exact(value.clone())),
+            Form::Number(numbers) => Some(Layout::Number(numbers.language())),
+            Form::String(strings) if !self.has_text(rewriter, goal, strings)? => None,
+            Form::String(strings) => Some(Layout::String(strings.language(rewriter.graph))),
+            Form::Array(arrays) => {
+                let arrays = rewriter.bounded_by_checks(arrays.clone())?;
+                arrays.map(Layout::Array)
+            }
+            Form::Object(objects) => {
+                let fields = self.fields(rewriter, goal, objects, keys)?;
+                fields.map(Layout::Object)
+            }
+        })
     }
 
     /// Tries out the strings that could otherwise fail only once decoding reaches them.
@@ -179,7 +178,8 @@ impl Layouts {
             }
         }
         fields.members.sort_by_key(|(_, member)| member.rank);
-        let only_listed = keys == Keys::Listed && objects.listed > 0 && !objects.speaks_of_others;
+        let only_listed =
+            keys == Keys::Listed && objects.listed > 0 && !objects.mentions_other_keys;
         if only_listed && fields.members.len() >= objects.size.min {
             return Ok(Some(fields));
         }
@@ -255,7 +255,7 @@ impl Layouts {
     }
 }
 
-/// Whether a key that is already taken can surely be made into a new one by going on.
+/// Whether appending a character to any key surely gives another valid key.
 fn can_always_grow(rewriter: &mut Rewriter, keys: &Ast) -> Result<bool> {
     for character in *b"a0A" {
         let longer = Ast::Concat(vec![keys.clone(), Ast::Byte(character)]);
@@ -267,9 +267,23 @@ fn can_always_grow(rewriter: &mut Rewriter, keys: &Ast) -> Result<bool> {
 }
 
 impl Layout {
+    /// The JSON text of a constant that is no array or object.
+    pub fn scalar(&self) -> Option<String> {
+        match self {
+            Self::Exact(value) if !value.is_array() && !value.is_object() => {
+                Some(value.to_string())
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Exact(value) if value.is_null())
+    }
+
     pub fn children(&self) -> Vec<Goal> {
         match self {
-            Self::Array(arrays) => arrays.prefix.iter().copied().chain([arrays.rest]).collect(),
+            Self::Array(arrays) => arrays.goals().collect(),
             Self::Object(fields) => (fields.members.iter().map(|(_, member)| member.goal))
                 .chain(fields.others.iter().map(|&(_, goal)| goal))
                 .collect(),

@@ -55,8 +55,8 @@ use node::Graph;
 use outline::Outline;
 use wording::Wording;
 
-/// A schema's grammar ends with this byte, which no JSON holds. So the end of a bare number is
-/// found as that of any other is.
+/// A schema's grammar ends with this byte, which JSON never contains, so that a top-level number
+/// has a terminator like any other.
 pub const END: u8 = 0;
 
 /// Which keys an object may have where it lists `properties` and says nothing of others.
@@ -68,7 +68,7 @@ pub enum Keys {
 
 pub struct Schema {
     graph: Arc<Graph>,
-    /// One that asserts formats, and one that does not if it could be the stricter.
+    /// One that asserts formats and, where a format is negated, one that ignores them.
     validators: Vec<jsonschema::Validator>,
     pub checks: Option<Arc<Checks>>,
     pub literals: Vec<String>,
@@ -80,7 +80,7 @@ pub struct Schema {
     pub has_bounds: bool,
     /// Whether its values have no opening quote or bracket, which would lead the model into them.
     pub is_bare: bool,
-    /// Whether a value that the model finds words for may also be `null` or `[]`.
+    /// Whether a free-form value may also be `null` or `[]`.
     pub may_be_absent: bool,
 }
 
@@ -122,14 +122,7 @@ impl Schema {
                 let pointer = &graph.nodes[node].pointer;
                 format!("the schema at #{pointer} needs checks while decoding")
             }),
-            closed_set: (plan.layouts[0].iter())
-                .map(|layout| match layout {
-                    Layout::Exact(value) if !value.is_array() && !value.is_object() => {
-                        Some(value.to_string())
-                    }
-                    _ => None,
-                })
-                .collect(),
+            closed_set: plan.layouts[0].iter().map(Layout::scalar).collect(),
         };
         let checks = (checked.is_some() || plan.open_object.is_some())
             .then(|| Arc::new(Checks::new(graph.clone(), &plan.unmet)));
@@ -153,7 +146,7 @@ impl Schema {
         Ok((schema, rules.finish(root)?, needs))
     }
 
-    /// Adds the grammar of `schema` to a larger one, whose output no check follows.
+    /// Adds the grammar of `schema` to a larger one, which cannot run checks while decoding.
     pub fn embed(schema: &Value, rules: &mut Builder) -> Result<Symbol> {
         let graph = read::read(&Document::open(&in_standard_form(schema)?, None)?)?;
         let plan = Layouts::new(&mut rewrite::Rewriter::new(&graph), Keys::Listed)?;
@@ -182,7 +175,7 @@ impl Schema {
     }
 }
 
-/// The schema out of its envelope and its dialect, with its patterns as their author spelled them.
+/// The schema unwrapped and in standard JSON Schema, with its patterns still as written.
 pub fn as_meant(source: &Value) -> Result<Value> {
     let mut schema = document::unwrap_envelope(source)?;
     dialects::standardize(&mut schema);
@@ -199,7 +192,7 @@ fn in_standard_form(source: &Value) -> Result<Value> {
 fn unusable_by_validator(error: &ValidationError) -> Error {
     let pointer = error.instance_path().as_str();
     match error.kind() {
-        // The pattern was read by now, so it is a regex, whatever the validator's message says.
+        // Our parser has accepted the pattern, so it is valid whatever the validator says.
         ValidationErrorKind::Format { format } if format == "regex" => {
             let reason = "the pattern is too large or too deep for the final validator, or has \
                 syntax that it lacks; put a large count in `maxLength` instead";
@@ -218,11 +211,8 @@ fn refusal(kind: RefusalKind, pointer: &str, reason: impl Display) -> Error {
         reason.replace_range(reason.floor_char_boundary(MAX_REASON / 2)..tail, " ... ");
     }
     // A pointer into another file starts with that file's name.
-    let root = if pointer.is_empty() || pointer.starts_with('/') {
-        "#"
-    } else {
-        ""
-    };
+    let is_local = pointer.is_empty() || pointer.starts_with('/');
+    let root = if is_local { "#" } else { "" };
     let mut refusal = kind.because(format!("{reason} (at {root}{pointer})"));
     refusal.pointer = Some(pointer.to_owned());
     refusal.into()

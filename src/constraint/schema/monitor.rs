@@ -10,7 +10,7 @@ use super::evaluate::{Fit, Partial};
 use super::node::{Contains, Graph, Keyword, NodeId, Place, ROOT, identity};
 use super::scan::{Event, Inside, Scanner};
 
-/// In a string that ends this far into a tested value, tokens are tested only once they are chosen.
+/// In a string this far into a tested value, only the chosen token is tested, not all candidates.
 const MAX_FORESEEN_BYTES: usize = 2048;
 
 pub struct Checks {
@@ -50,11 +50,11 @@ impl Checks {
 
     fn watch(&self, nodes: Vec<NodeId>, is_array: bool) -> Watch {
         let mut watch = Watch::default();
-        let (mut tested, mut passed) = (Vec::new(), Vec::new());
+        let (mut tested, mut ancestors) = (Vec::new(), Vec::new());
         for node in self.graph.certain(nodes) {
             match &self.graph.nodes[node].keywords[..] {
                 _ if !self.leads_on[node] => {}
-                _ if !self.tested[node] => passed.push(node),
+                _ if !self.tested[node] => ancestors.push(node),
                 [Keyword::UniqueItems] => watch.is_unique = is_array,
                 [Keyword::Contains(contains)] => {
                     watch.quotas.extend(is_array.then(|| contains.clone()));
@@ -62,7 +62,7 @@ impl Checks {
                 _ => tested.push(node),
             }
         }
-        (watch.tested, watch.passed) = (tested.into(), passed.into());
+        (watch.tested, watch.ancestors) = (tested.into(), ancestors.into());
         watch
     }
 
@@ -81,8 +81,8 @@ impl Checks {
 struct Watch {
     /// Schemas that all of its text is tested against.
     tested: Arc<[NodeId]>,
-    /// Schemas that have something to test further down.
-    passed: Arc<[NodeId]>,
+    /// Schemas with a descendant that must be tested.
+    ancestors: Arc<[NodeId]>,
     is_unique: bool,
     /// What each `contains` asks of the items to come.
     quotas: Vec<Contains>,
@@ -154,9 +154,8 @@ impl Monitor {
             }
         }
         next.read = text.len();
-        let is_hopeful =
-            |(end, depth, at_key)| next.is_hopeful(checks, &text[..end], depth, at_key);
-        latest.is_none_or(is_hopeful).then_some(next)
+        let could_fit = |(end, depth, at_key)| next.could_fit(checks, &text[..end], depth, at_key);
+        latest.is_none_or(could_fit).then_some(next)
     }
 
     /// Whether the output may end here, given that the grammar lets it.
@@ -176,18 +175,16 @@ impl Monitor {
         (self.watches.iter()).any(|watch| !watch.tested.is_empty() || watch.tallies_items())
     }
 
-    /// The start of the longest text that the end of the innermost value would have parsed.
+    /// The start of the longest text that must be parsed when the innermost value closes.
     fn tested_from(&self) -> Option<usize> {
         let levels = &self.scanner.levels;
         let mut watches = self.watches.iter().enumerate();
-        watches.find_map(|(index, watch)| match watch.tested.is_empty() {
-            false => Some(levels[index].start),
-            true => Some(
-                levels
-                    .get(index + 1)
-                    .filter(|_| watch.tallies_items())?
-                    .start,
-            ),
+        watches.find_map(|(index, watch)| {
+            let level = match watch.tested.is_empty() {
+                false => &levels[index],
+                true => levels.get(index + 1).filter(|_| watch.tallies_items())?,
+            };
+            Some(level.start)
         })
     }
 
@@ -197,12 +194,12 @@ impl Monitor {
 
     fn open(&mut self, checks: &Checks, text: &[u8]) {
         let nodes = match (self.watches.last(), &self.scanner.levels[..]) {
-            (Some(watch), _) if watch.passed.is_empty() => Vec::new(),
+            (Some(watch), _) if watch.ancestors.is_empty() => Vec::new(),
             (Some(watch), [.., parent, _]) if parent.opener == b'{' => {
-                (checks.graph).children(&watch.passed, Place::Key(&parent.key(text)))
+                (checks.graph).children(&watch.ancestors, Place::Key(&parent.key(text)))
             }
             (Some(watch), [.., parent, _]) => {
-                (checks.graph).children(&watch.passed, Place::Item(parent.children - 1))
+                (checks.graph).children(&watch.ancestors, Place::Item(parent.children - 1))
             }
             _ => vec![ROOT],
         };
@@ -227,7 +224,7 @@ impl Monitor {
     }
 
     /// Whether the first `depth` open values could still fit, as they stand in `text`.
-    fn is_hopeful(&self, checks: &Checks, text: &[u8], depth: usize, at_key: bool) -> bool {
+    fn could_fit(&self, checks: &Checks, text: &[u8], depth: usize, at_key: bool) -> bool {
         let levels = &self.scanner.levels[..depth];
         let watches = self.watches[..depth].iter().enumerate();
         (watches.filter(|(_, watch)| !watch.tested.is_empty())).all(|(index, watch)| {

@@ -1,4 +1,4 @@
-//! The half of the rewriter that takes a subschema's values out of shapes.
+//! The part of the rewriter that subtracts a subschema from shapes, for `not`, `oneOf` and `if`.
 
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ impl Rewriter<'_> {
                     spare = (spare + 1).saturating_sub(kept.len());
                     kept
                 }
-                _ => vec![shape.leaving(node)],
+                _ => vec![shape.with_unmet(node)],
             };
             self.unite(&mut left, kept)?;
         }
@@ -27,11 +27,11 @@ impl Rewriter<'_> {
 
     /// The values of `shape` that break some keyword of `node`, if they are worth listing.
     fn outside(&mut self, shape: &Shape, node: NodeId) -> Result<Option<Vec<Shape>>> {
-        if self.is_tired() {
+        if self.is_low_on_budget() {
             return Ok(None);
         }
         let shared = self.apply(vec![shape.clone()], (node, true))?;
-        if self.inhabited(shared)?.is_empty() {
+        if self.drop_empty(shared)?.is_empty() {
             return Ok(Some(vec![shape.clone()]));
         }
         let mut union = Vec::new();
@@ -39,7 +39,7 @@ impl Rewriter<'_> {
             let Some(breaking) = self.breaking(shape, node, keyword)? else {
                 return Ok(None);
             };
-            let breaking = self.inhabited(breaking)?;
+            let breaking = self.drop_empty(breaking)?;
             if breaking.contains(shape) {
                 return Ok(Some(vec![shape.clone()]));
             }
@@ -48,7 +48,7 @@ impl Rewriter<'_> {
         Ok(Some(union))
     }
 
-    /// The values of `shape` that break `keyword`, unless no shapes can say which those are.
+    /// The values of `shape` that break `keyword`. `None` if shapes cannot express them.
     fn breaking(
         &mut self,
         shape: &Shape,
@@ -143,7 +143,7 @@ impl Rewriter<'_> {
             }
             (Keyword::UniqueItems, Form::Array(arrays)) => {
                 arrays.size.at_least(2);
-                changed = changed.leaving(node);
+                changed = changed.with_unmet(node);
             }
             (Keyword::Required(keys), Form::Object(_)) => {
                 self.spend(shape.weight() * keys.len())?;
@@ -192,7 +192,7 @@ impl Rewriter<'_> {
             if self.is_empty(fitting_item)? {
                 breaking.push(with(arrays.clone(), known));
             } else if !self.is_empty(odd_item)? {
-                breaking.push(with(arrays.clone(), known).leaving(node));
+                breaking.push(with(arrays.clone(), known).with_unmet(node));
             }
         }
         Ok(breaking)

@@ -20,7 +20,7 @@ pub struct Graph {
     pub patterns: Vec<Pattern>,
     /// By node: how many subschemas it applies to one value.
     pub sizes: Vec<usize>,
-    /// Each pair of twins, both ways round.
+    /// Maps a subschema to its copy without `format`, and back. See `twins.rs`.
     pub twins: FxHashMap<NodeId, NodeId>,
 }
 
@@ -83,7 +83,7 @@ pub enum Keyword {
     Not(NodeId),
     /// `if`, `then` and `else`; also each dependency.
     If([NodeId; 3]),
-    /// Applies to the items or properties that nothing else looked at.
+    /// `unevaluatedItems` and `unevaluatedProperties`.
     Unevaluated(Kind, NodeId),
 }
 
@@ -206,6 +206,10 @@ impl Graph {
         nodes.iter().flat_map(|&node| &self.nodes[node].keywords)
     }
 
+    pub fn all_keywords(&self) -> impl Iterator<Item = &Keyword> {
+        self.nodes.iter().flat_map(|node| &node.keywords)
+    }
+
     /// `nodes` and all that they reach through the in-place keywords that `follow` picks.
     fn closure(&self, mut nodes: Vec<NodeId>, follow: fn(&Keyword) -> bool) -> Vec<NodeId> {
         let mut seen = FxHashSet::default();
@@ -244,7 +248,7 @@ impl Graph {
         parents
     }
 
-    /// What `nodes` say of their child at `place`.
+    /// The subschemas that `nodes` apply to the child at `place`.
     pub fn children(&self, nodes: &[NodeId], place: Place) -> Vec<NodeId> {
         let children = |keyword: &Keyword| match (keyword, place) {
             (Keyword::Items(items), Place::Item(index)) => items.at(index).into_iter().collect(),

@@ -20,7 +20,7 @@ pub struct Numbers {
     pub no_fractions: bool,
     pub low: Option<Bound>,
     pub high: Option<Bound>,
-    /// Each step, and whether the number must be a multiple of it or must not.
+    /// Each `multipleOf`, and whether the number must be a multiple of it or must not.
     pub steps: Vec<(Decimal, bool)>,
     pub except: Vec<Decimal>,
 }
@@ -44,7 +44,7 @@ impl Numbers {
         let remainders = |step: &Decimal| match step.scaled() {
             Some((units, _)) if power_of_ten(units).is_some() => 1,
             Some((units, places)) if parts_of_one(units, places).is_some() => 1,
-            // With more places, derivre's automaton wants the zeros at a fraction's end.
+            // With more places, derivre's automaton requires a fraction's trailing zeros.
             Some((units, ..=1)) => units,
             _ => u64::MAX,
         };
@@ -53,7 +53,7 @@ impl Numbers {
     }
 
     /// Whether it surely has members.
-    pub fn is_plainly_inhabited(&self) -> bool {
+    pub fn is_surely_nonempty(&self) -> bool {
         let apart = match (&self.low, &self.high) {
             (Some(low), Some(high)) => {
                 let reached = |bound: &Bound| !bound.exclusive && bound.limit.is_whole();
@@ -136,14 +136,11 @@ impl Numbers {
         Ast::Or(scaled.chain([plain.clone()]).collect())
     }
 
-    /// Which members stay members under which exponents: toward a side with no bound, and toward
-    /// zero if that is in reach. So an exponent allows no beginning that a plain number lacks.
+    /// The mantissas and exponent signs that keep a number in range: scaling toward an unbounded
+    /// side, or toward zero if the range reaches it. So exponents add no new prefixes.
     fn scalings(&self) -> Vec<(&'static str, &'static str)> {
-        if self.no_integers
-            || self.no_fractions
-            || !self.steps.is_empty()
-            || !self.except.is_empty()
-        {
+        let is_one_kind = self.no_integers || self.no_fractions;
+        if is_one_kind || !self.steps.is_empty() || !self.except.is_empty() {
             return Vec::new();
         }
         let (low, high) = (self.low.as_ref(), self.high.as_ref());
@@ -194,10 +191,8 @@ fn multiples(step: &Decimal) -> Ast {
             let multiple = Ast::MultipleOf(units as u32, places);
             let pointed = Ast::And(vec![multiple.clone(), regex(r".*\..*".to_owned())]);
             let padded = Ast::Concat(vec![pointed, regex("0+".to_owned())]);
-            Ast::Concat(vec![
-                regex("-?".to_owned()),
-                Ast::Or(vec![multiple, padded]),
-            ])
+            let unsigned = Ast::Or(vec![multiple, padded]);
+            Ast::Concat(vec![regex("-?".to_owned()), unsigned])
         }
     }
 }
@@ -233,10 +228,8 @@ fn greater(number: &Decimal) -> Ast {
     let step = |digit: u8, anything: &str, rest: Ast| {
         let mut options = vec![Ast::Concat(vec![Ast::Byte(digit), rest])];
         if digit < b'9' {
-            options.push(Ast::Regex(format!(
-                "[{}-9]{anything}",
-                char::from(digit + 1)
-            )));
+            let next = char::from(digit + 1);
+            options.push(Ast::Regex(format!("[{next}-9]{anything}")));
         }
         Ast::Or(options)
     };

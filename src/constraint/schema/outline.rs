@@ -1,4 +1,4 @@
-//! Where an object is decoded otherwise than it is printed.
+//! The two ways in which an object is decoded differently from how it is printed.
 //!
 //! - A union's tag is decoded ahead of the first key in which its branches differ, so that the tag
 //!   decides between them.
@@ -42,7 +42,7 @@ pub struct Branch {
 
 #[derive(Clone, Copy, Default)]
 pub struct Child {
-    /// `None` where the text does not tell.
+    /// `None` where the text so far does not determine it.
     pub goal: Option<Goal>,
     pub precedes_tag: bool,
     pub drops_null: bool,
@@ -55,7 +55,7 @@ fn objects(layouts: &[Layout]) -> impl Iterator<Item = &Fields> {
     })
 }
 
-/// A key whose constants tell some objects apart.
+/// A discriminator: a key whose constant values tell the branches of a union apart.
 struct Tag {
     key: Arc<str>,
     /// Where it is decoded among the members.
@@ -125,17 +125,9 @@ fn find_tag(plan: &Layouts, rewriter: &mut Rewriter, variants: &[&Fields]) -> Re
     };
     let constants = |fields: &Fields, key: &str| {
         let (_, member) = fields.members.iter().find(|(name, _)| **name == *key)?;
-        let constant = |layout: &Layout| match layout {
-            Layout::Exact(value) if !value.is_array() && !value.is_object() => {
-                Some(value.to_string())
-            }
-            _ => None,
-        };
         let may_be_written = member.required || fields.size.max == usize::MAX;
-        let values = plan.layouts[&member.goal].iter().map(constant);
-        values
-            .collect::<Option<Vec<_>>>()
-            .filter(|_| may_be_written)
+        let values = plan.layouts[&member.goal].iter().map(Layout::scalar);
+        may_be_written.then(|| values.collect::<Option<Vec<_>>>())?
     };
 
     let tag = first.members.iter().find_map(|(key, _)| {
@@ -149,7 +141,7 @@ fn find_tag(plan: &Layouts, rewriter: &mut Rewriter, variants: &[&Fields]) -> Re
     let Some((key, values)) = tag else {
         return Ok(None);
     };
-    // What all branches begin with may be the reasoning for the tag, so it stays ahead of it.
+    // Keys that all branches start with may hold the reasoning for the tag, so they stay first.
     let mut place = 0;
     'shared: for (name, member) in first.members.iter().take_while(|(name, _)| *name != key) {
         for fields in variants {
@@ -206,10 +198,8 @@ impl Branch {
         let others = Vec::from_iter(variants.iter().flat_map(|it| &it.others).map(|it| it.1));
         let may_be_other = variants.len() > 1 && !others.is_empty();
         for fields in variants {
+            let tag = fields.members.iter().position(|it| Some(&*it.0) == tag);
             let members = fields.members.iter().enumerate();
-            let tag = members
-                .clone()
-                .position(|(_, (key, _))| Some(&**key) == tag);
             for (place, (key, member)) in members.filter(|(place, _)| places.contains(place)) {
                 let goal = Some(member.goal).filter(|_| !may_be_other || places.end < usize::MAX);
                 let child = branch.members.entry(key.clone());
@@ -236,8 +226,7 @@ impl Branch {
 fn rearrange(plan: &mut Layouts, goal: Goal, object: &mut Object, tag: Option<&Tag>) -> bool {
     let mut layouts = std::mem::take(&mut plan.layouts[&goal]);
     let count = objects(&layouts).count();
-    let allows_null = |layout: &Layout| matches!(layout, Layout::Exact(value) if value.is_null());
-    let is_nullable = layouts.iter().any(allows_null);
+    let is_nullable = layouts.iter().any(Layout::is_null);
     let variants = layouts.iter_mut().filter_map(|layout| match layout {
         Layout::Object(fields) => Some(fields),
         _ => None,
@@ -252,12 +241,8 @@ fn rearrange(plan: &mut Layouts, goal: Goal, object: &mut Object, tag: Option<&T
             fields.members[tag.place..=place].rotate_right(1);
             differs |= place > tag.place;
             first = tag.place + 1;
-            is_alone = tag
-                .values
-                .iter()
-                .filter(|it| **it == tag.values[index])
-                .count()
-                == 1;
+            let same = tag.values.iter().filter(|it| **it == tag.values[index]);
+            is_alone = same.count() == 1;
         }
         // A check or a count would see a key that is not printed.
         if !is_alone || !plan.unmet.is_empty() || fields.size != Default::default() {
@@ -266,7 +251,7 @@ fn rearrange(plan: &mut Layouts, goal: Goal, object: &mut Object, tag: Option<&T
         for (key, member) in fields.members.iter_mut().skip(first) {
             let takes_null = match member.goal == goal {
                 true => is_nullable,
-                false => plan.layouts[&member.goal].iter().any(allows_null),
+                false => plan.layouts[&member.goal].iter().any(Layout::is_null),
             };
             if member.required || takes_null {
                 continue;
@@ -275,14 +260,11 @@ fn rearrange(plan: &mut Layouts, goal: Goal, object: &mut Object, tag: Option<&T
             differs = true;
             let values = tag.map_or(&[][..], |tag| &tag.values[index]);
             let tagged = (object.tagged.iter_mut()).filter(|(value, _)| values.contains(value));
-            for branch in tagged
-                .map(|(_, branch)| branch)
-                .chain([&mut object.untagged])
-            {
-                branch
-                    .members
-                    .entry(key.clone())
-                    .and_modify(|child| child.drops_null = true);
+            let tagged = tagged.map(|(_, branch)| branch);
+            for branch in tagged.chain([&mut object.untagged]) {
+                if let Some(child) = branch.members.get_mut(key) {
+                    child.drops_null = true;
+                }
             }
         }
     }

@@ -67,12 +67,13 @@ impl Part {
         match self {
             Self::Class(class) => Some(class.clone()),
             Self::Sequence(parts) if parts.len() == 1 => parts[0].as_class(),
-            Self::Either(parts) => parts
-                .iter()
-                .try_fold(ClassUnicode::empty(), |mut all, part| {
+            Self::Either(parts) => {
+                let mut all = ClassUnicode::empty();
+                for part in parts {
                     all.union(&part.as_class()?);
-                    Some(all)
-                }),
+                }
+                Some(all)
+            }
             _ => None,
         }
     }
@@ -97,18 +98,14 @@ impl Part {
         }
     }
 
-    /// The same part with no upper count where one gives a range, as `{1,12}` does. `None` if none
-    /// does.
+    /// The same part with ranges such as `{1,12}` made unbounded. `None` if it has none.
     pub fn uncounted(&self) -> Option<Self> {
         let all = |parts: &[Self]| {
             let changed = Vec::from_iter(parts.iter().map(Self::uncounted));
             let is_changed = changed.iter().any(Option::is_some);
             let pairs = changed.into_iter().zip(parts);
-            is_changed.then(|| {
-                pairs
-                    .map(|(new, old)| new.unwrap_or_else(|| old.clone()))
-                    .collect()
-            })
+            let parts = pairs.map(|(new, old)| new.unwrap_or_else(|| old.clone()));
+            is_changed.then(|| parts.collect())
         };
         match self {
             Self::Sequence(parts) => all(parts).map(Self::Sequence),
@@ -116,11 +113,8 @@ impl Part {
             &Self::Repeat(ref part, min, max) => {
                 let is_range = min < max && (2..u32::MAX).contains(&max);
                 let round = part.uncounted().or(is_range.then(|| (**part).clone()))?;
-                Some(Self::Repeat(
-                    Box::new(round),
-                    min,
-                    if is_range { u32::MAX } else { max },
-                ))
+                let max = if is_range { u32::MAX } else { max };
+                Some(Self::Repeat(Box::new(round), min, max))
             }
             _ => None,
         }

@@ -9,7 +9,7 @@ use derivre::{Regex, RegexAst as Ast, RegexBuilder};
 
 use super::part::{Fault, Part};
 use super::{ecmascript, formats, invalid, unsupported};
-use crate::constraint::language::{anything, some_text};
+use crate::constraint::language::{anything, not, some_text};
 use crate::constraint::store::store;
 use crate::error::Result;
 
@@ -82,8 +82,8 @@ impl Pattern {
         self.matcher().is_match(text)
     }
 
-    /// The length of the longest beginning of `text` that some match begins with.
-    pub fn longest_beginning(&self, text: &str) -> usize {
+    /// The length of the longest prefix of `text` that is a prefix of some match.
+    pub fn longest_prefix(&self, text: &str) -> usize {
         let mut regex = self.matcher();
         let mut state = regex.initial_state();
         let is_alive = |&byte: &u8| {
@@ -108,7 +108,7 @@ fn language(part: &Part) -> Result<Ast, Fault> {
 /// The language of the rest of the string, from some point on.
 #[derive(Clone)]
 struct Rest {
-    /// If that point is the string's start, and `^` makes that matter.
+    /// The language if that point is the start of the string, where `^` makes it differ.
     at_start: Option<Ast>,
     later: Ast,
 }
@@ -176,18 +176,15 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
             at_start: Some(rest.into_start()),
             later: Ast::NoMatch,
         }),
-        Part::End => {
-            let end = |mut rest: Vec<Ast>| {
-                rest.push(Ast::EmptyString);
-                Ast::And(rest)
-            };
-            Ok(Rest::combine(vec![rest], end))
-        }
+        Part::End => Ok(Rest::combine(vec![rest], |mut rest| {
+            rest.push(Ast::EmptyString);
+            Ast::And(rest)
+        })),
         Part::Ahead { wanted, part } => {
             rest.charge(1, budget)?;
             let mut ahead = followed_by(part, Rest::anywhere(anything()), budget)?;
             if !wanted {
-                ahead = Rest::combine(vec![ahead], |found| Ast::Not(Box::new(Ast::Or(found))));
+                ahead = Rest::combine(vec![ahead], |found| not(Ast::Or(found)));
             }
             Ok(Rest::combine(vec![ahead, rest], Ast::And))
         }
@@ -205,11 +202,8 @@ fn followed_by(part: &Part, rest: Rest, budget: &mut usize) -> Result<Rest, Faul
                 Some(middle) => {
                     let edge = Part::Repeat(part.clone(), 0, 1);
                     let middle = Part::Repeat(Box::new(middle), 0, u32::MAX);
-                    followed_by(
-                        &Part::Sequence(vec![edge.clone(), middle, edge]),
-                        rest,
-                        budget,
-                    )?
+                    let rounds = Part::Sequence(vec![edge.clone(), middle, edge]);
+                    followed_by(&rounds, rest, budget)?
                 }
                 None => guarded_run(part, rest, budget)?
                     .ok_or(Fault::Unsupported("a lookahead under `*` or `+`"))?,
@@ -248,14 +242,12 @@ fn guarded_run(part: &Part, rest: Rest, budget: &mut usize) -> Result<Option<Res
     let [Part::Ahead { wanted, part: word }, class @ Part::Class(_)] = &parts[..] else {
         return Ok(None);
     };
-    let Some(found) = word.plain().filter(|_| !wanted && !word.can_be_empty()) else {
+    let is_guard = ends_here && !wanted && !word.can_be_empty();
+    let Some(found) = word.plain().filter(|_| is_guard) else {
         return Ok(None);
     };
-    if !ends_here {
-        return Ok(None);
-    }
     let run = Part::Repeat(Box::new(class.clone()), 0, u32::MAX);
-    let absent = Ast::Not(Box::new(Ast::Concat(vec![anything(), found, anything()])));
+    let absent = not(Ast::Concat(vec![anything(), found, anything()]));
     let both = vec![Rest::anywhere(absent), followed_by(&run, rest, budget)?];
     Ok(Some(Rest::combine(both, Ast::And)))
 }

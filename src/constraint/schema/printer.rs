@@ -66,7 +66,7 @@ impl Printer {
         }
     }
 
-    /// The text that `bytes` release.
+    /// Takes decoded bytes, and returns the text that can be printed now.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut printed = Vec::new();
         for &byte in bytes {
@@ -79,11 +79,8 @@ impl Printer {
             if event == Some(Event::Opened) {
                 self.open(byte, &mut printed);
             }
-            let is_in_object = self
-                .scanner
-                .levels
-                .last()
-                .is_some_and(|it| it.opener == b'{');
+            let innermost = self.scanner.levels.last();
+            let is_in_object = innermost.is_some_and(|it| it.opener == b'{');
             match (&mut self.frames[..], event) {
                 ([.., object], Some(Event::Closed(_))) if is_in_object => {
                     object.print_deferred(&mut printed);
@@ -107,7 +104,7 @@ impl Printer {
         !self.pending.is_empty() || self.frames.iter().any(|frame| !frame.deferred.is_empty())
     }
 
-    /// What an unfinished output leaves of its last key.
+    /// The comma and key still held back when an output stops early.
     pub fn finish(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.pending)
     }
@@ -147,11 +144,10 @@ impl Printer {
     fn close(&mut self, end: usize) {
         let start = self.scanner.levels.last().map_or(0, |level| level.start);
         self.scanner.close();
-        let is_tag = self
-            .frames
-            .pop()
-            .is_some_and(|it| it.fate == Fate::Deferred);
-        if let (true, Some(object)) = (is_tag, self.frames.last_mut()) {
+        if let Some(closed) = self.frames.pop()
+            && closed.fate == Fate::Deferred
+            && let Some(object) = self.frames.last_mut()
+        {
             object.tag = Some(String::from_utf8_lossy(&self.decoded[start..end]).into_owned());
         }
     }

@@ -12,7 +12,9 @@ use super::node::*;
 use super::pattern::Pattern;
 use super::{invalid, unsupported};
 use crate::constraint::language::reading_work;
-use crate::constraint::limits::{MAX_ENUM_VALUES, MAX_REGEX_WORK, MAX_SUBSCHEMAS, past_limit};
+use crate::constraint::limits::{
+    MAX_ENUM_VALUES, MAX_REGEX_WORK, MAX_SUBSCHEMAS, check_limit, past_limit,
+};
 use crate::error::Result;
 
 pub fn read(document: &Document) -> Result<Graph> {
@@ -31,9 +33,7 @@ pub fn read(document: &Document) -> Result<Graph> {
     while let Some((node, value, scope)) = reader.unread.pop() {
         reader.graph.nodes[node].keywords = reader.keywords(value, &scope)?;
         reader.graph.nodes[node].pointer = scope.pointer;
-        if reader.graph.nodes.len() > MAX_SUBSCHEMAS {
-            return Err(past_limit(MAX_SUBSCHEMAS, "subschemas"));
-        }
+        check_limit(reader.graph.nodes.len(), MAX_SUBSCHEMAS, "subschemas")?;
     }
     reader.graph.finish()?;
     Ok(reader.graph)
@@ -117,20 +117,18 @@ impl<'a> Reader<'a> {
         if let Some(&known) = self.patterns.get(&(format, text)) {
             return Ok(Some(known));
         }
-        let pattern = if format {
-            Pattern::format(text)
-        } else {
-            Some(Pattern::parse(text, pointer)?)
+        let pattern = match format {
+            true => Pattern::format(text),
+            false => Some(Pattern::parse(text, pointer)?),
         };
         self.pattern_work += pattern.as_ref().map_or(0, |it| reading_work(&it.language));
-        if self.pattern_work > MAX_REGEX_WORK {
-            return Err(past_limit(MAX_REGEX_WORK, "steps of work on regexes"));
-        }
+        let work = self.pattern_work;
+        check_limit(work, MAX_REGEX_WORK, "steps of work on regexes")?;
         Ok(pattern.map(|pattern| {
-            self.patterns
-                .insert((format, text), self.graph.patterns.len());
+            let id = self.graph.patterns.len();
+            self.patterns.insert((format, text), id);
             self.graph.patterns.push(pattern);
-            self.graph.patterns.len() - 1
+            id
         }))
     }
 
@@ -154,7 +152,7 @@ impl<'a> Reader<'a> {
             Keyword::Type(_) | Keyword::Values(..) => 0,
             Keyword::AnyOf(_) | Keyword::OneOf(_) => 2,
             Keyword::Not(_) | Keyword::If(_) => 3,
-            // These look at what the others have made of the value.
+            // These depend on what the other keywords have narrowed the value to.
             Keyword::MultipleOf(_) | Keyword::Unevaluated(..) => 4,
             _ => 1,
         });

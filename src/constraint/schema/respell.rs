@@ -26,7 +26,7 @@ static PIECES: LazyLock<Regex> = LazyLock::new(|| {
 static MEMBERS: LazyLock<Regex> =
     LazyLock::new(|| compile(&format!(r"(-)?(\\[dDsSwW])(-)?|{ESCAPE}|\]")));
 
-/// Respells every pattern in `schema`, also where only a `$ref` leads.
+/// Respells every pattern in `schema`, even under unknown keys, which a `$ref` may point into.
 pub fn respell_patterns(schema: &mut Value) {
     match schema {
         Value::Array(items) => items.iter_mut().for_each(respell_patterns),

@@ -48,9 +48,9 @@ impl Rewriter<'_> {
                 arrays.rest = self.narrow_by(arrays.rest, items.rest);
             }
             (Keyword::Contains(contains), Form::Array(arrays)) => {
-                // Found here, such a shape is gone before it can multiply others.
+                // Dropping an unsatisfiable shape now keeps it out of later products.
                 let mut possible = false;
-                for &goal in arrays.prefix.iter().chain([&arrays.rest]) {
+                for goal in arrays.goals() {
                     let goal = self.narrow(goal, (contains.node, true));
                     possible |= !self.is_empty(goal)?;
                 }
@@ -61,9 +61,9 @@ impl Rewriter<'_> {
                 let size = Size { min, max };
                 arrays.size.at_least(min);
                 exact = size == Size::default();
-                arrays
-                    .quotas
-                    .extend((!exact).then_some(Quota { node, size }));
+                if !exact {
+                    arrays.quotas.push(Quota { node, size });
+                }
             }
             (Keyword::UniqueItems, Form::Array(arrays)) => {
                 arrays.unique = true;
@@ -77,10 +77,10 @@ impl Rewriter<'_> {
             }
             (&Keyword::PropertyNames(names), Form::Object(objects)) => {
                 objects.names = self.narrow(objects.names, (names, true));
-                objects.speaks_of_others = true;
+                objects.mentions_other_keys = true;
             }
             (&Keyword::Unevaluated(Kind::Object, rest), Form::Object(objects)) => {
-                objects.speaks_of_others |= self.narrow(ANYTHING, (rest, true)) != NOTHING;
+                objects.mentions_other_keys |= self.narrow(ANYTHING, (rest, true)) != NOTHING;
                 self.narrow_unevaluated_keys(objects, node, rest);
                 exact = false;
             }
@@ -90,7 +90,7 @@ impl Rewriter<'_> {
             }
             _ => {}
         }
-        Ok(Some(if exact { shape } else { shape.leaving(node) }))
+        Ok(Some(if exact { shape } else { shape.with_unmet(node) }))
     }
 
     /// Returns whether the result is exact.
@@ -105,7 +105,7 @@ impl Rewriter<'_> {
         for (key, member) in &mut objects.members {
             member.goal = self.narrow_by(member.goal, properties.of(key, self.graph));
         }
-        objects.speaks_of_others |= properties.rest.is_some() || !properties.patterns.is_empty();
+        objects.mentions_other_keys |= properties.rest.is_some() || !properties.patterns.is_empty();
         let unmatched = |(keys, goal): &(Strings, Goal)| (keys.clone(), *goal, properties.rest);
         let mut sets: Vec<_> = objects.others.iter().map(unmatched).collect();
         for &(pattern, node) in &properties.patterns {

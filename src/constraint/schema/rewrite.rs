@@ -13,7 +13,7 @@ use super::node::*;
 use super::numbers::Numbers;
 use super::shape::*;
 use crate::constraint::language::Emptiness;
-use crate::constraint::limits::{MAX_REWRITE_STEPS, past_limit};
+use crate::constraint::limits::{MAX_REWRITE_STEPS, check_limit};
 use crate::error::Result;
 
 /// Conditions and negations may split one value into this many shapes.
@@ -21,7 +21,7 @@ pub const MAX_SPLIT: usize = 48;
 /// Several `anyOf` or `oneOf` on one value may multiply to this many.
 const MAX_PRODUCT: usize = 400;
 /// How far down a shape's children are searched for one that has no value.
-const MAX_LOOKAHEAD: usize = 24;
+const MAX_EMPTINESS_DEPTH: usize = 24;
 
 /// A subschema, and whether a value must fit it or must not.
 pub type Demand = (NodeId, bool);
@@ -43,9 +43,7 @@ impl<'a> Rewriter<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         Self {
             graph,
-            goals: [vec![], vec![(ROOT, true), (ROOT, false)]]
-                .into_iter()
-                .collect(),
+            goals: IndexSet::from_iter([vec![], vec![(ROOT, true), (ROOT, false)]]),
             rewritten: [(NOTHING, Some(Rc::from([])))].into_iter().collect(),
             depth: 0,
             steps: 0,
@@ -88,14 +86,11 @@ impl<'a> Rewriter<'a> {
 
     pub fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps += steps;
-        match self.steps > MAX_REWRITE_STEPS {
-            true => Err(past_limit(MAX_REWRITE_STEPS, "steps of rewriting")),
-            false => Ok(()),
-        }
+        check_limit(self.steps, MAX_REWRITE_STEPS, "steps of rewriting")
     }
 
-    /// Whether to leave what can be checked while decoding to those checks.
-    pub fn is_tired(&self) -> bool {
+    /// Whether enough work is spent that further splits are left to checks while decoding.
+    pub fn is_low_on_budget(&self) -> bool {
         self.steps > MAX_REWRITE_STEPS / 16
     }
 
@@ -113,22 +108,14 @@ impl<'a> Rewriter<'a> {
             shapes = self.apply(shapes, demand)?;
         }
         for (node, wanted) in demands {
-            self.spend(
-                shapes.iter().filter_map(Shape::exact).count() * self.graph.sizes[node] / 8,
-            )?;
-            shapes.retain(|shape| {
-                shape
-                    .exact()
-                    .is_none_or(|value| self.graph.fits(node, value) == wanted)
-            });
+            let constants = shapes.iter().filter_map(Shape::exact).count();
+            self.spend(constants * self.graph.sizes[node] / 8)?;
+            let fits = |value: &Value| self.graph.fits(node, value) == wanted;
+            shapes.retain(|shape| shape.exact().is_none_or(fits));
         }
         let mut seen = FxHashSet::default();
-        shapes.retain(|shape| {
-            shape
-                .exact()
-                .is_none_or(|value| seen.insert(identity(value)))
-        });
-        let shapes: Rc<[Shape]> = self.inhabited(shapes)?.into();
+        shapes.retain(|shape| shape.exact().is_none_or(|it| seen.insert(identity(it))));
+        let shapes: Rc<[Shape]> = self.drop_empty(shapes)?.into();
         self.depth -= 1;
         self.rewritten.insert(goal, Some(shapes.clone()));
         Ok(shapes)
@@ -138,7 +125,7 @@ impl<'a> Rewriter<'a> {
         (self.goals[goal].iter()).all(|&(node, wanted)| self.graph.fits(node, value) == wanted)
     }
 
-    /// Exact values may pass unjudged: `shapes` tests them against the whole goal.
+    /// Constants pass through untested: `shapes` tests them against the whole goal.
     pub fn apply(&mut self, shapes: Vec<Shape>, (node, wanted): Demand) -> Result<Vec<Shape>> {
         self.spend(1 + shapes.iter().map(Shape::weight).sum::<usize>())?;
         let (exact, mut shapes): (Vec<_>, _) =
@@ -170,7 +157,7 @@ impl<'a> Rewriter<'a> {
                     kept = self.apply(kept, demand)?;
                 }
             }
-            let kept = self.inhabited(kept)?;
+            let kept = self.drop_empty(kept)?;
             self.unite(&mut union, kept)?;
         }
         Ok(union)
@@ -189,12 +176,11 @@ impl<'a> Rewriter<'a> {
     }
 
     fn keep(&mut self, shapes: Vec<Shape>, node: NodeId, keyword: &Keyword) -> Result<Vec<Shape>> {
-        let (mut exact, shapes): (Vec<_>, Vec<_>) = shapes
-            .into_iter()
-            .partition(|shape| shape.exact().is_some());
+        let (mut exact, shapes): (Vec<_>, _) =
+            shapes.into_iter().partition(|s| s.exact().is_some());
         let is_container = |shape: &&Shape| matches!(shape.form, Form::Array(_) | Form::Object(_));
         let containers = |shapes: &[Shape]| shapes.iter().filter(is_container).count();
-        let unmet = |shapes: Vec<Shape>| shapes.into_iter().map(|s| s.leaving(node)).collect();
+        let unmet = |shapes: Vec<Shape>| shapes.into_iter().map(|s| s.with_unmet(node)).collect();
         let mut kept = match keyword {
             Keyword::Values(values, _) => {
                 self.spend(values.len())?;
@@ -211,12 +197,12 @@ impl<'a> Rewriter<'a> {
             {
                 unmet(shapes)
             }
-            Keyword::If(_) if self.is_tired() => unmet(shapes),
-            Keyword::OneOf(nodes) if self.is_tired() => {
+            Keyword::If(_) if self.is_low_on_budget() => unmet(shapes),
+            Keyword::OneOf(nodes) if self.is_low_on_budget() => {
                 let any = self.branch(&shapes, nodes.iter().map(|&n| vec![(n, true)]))?;
                 let check = |shape: Shape| match shape.exact() {
                     Some(_) => shape,
-                    None => shape.leaving(node),
+                    None => shape.with_unmet(node),
                 };
                 any.into_iter().map(check).collect()
             }
@@ -263,7 +249,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Drops shapes that surely hold no value.
-    pub fn inhabited(&mut self, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
+    pub fn drop_empty(&mut self, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
         let mut kept = Vec::with_capacity(shapes.len());
         for shape in shapes {
             let empty = match &shape.form {
@@ -271,9 +257,8 @@ impl<'a> Rewriter<'a> {
                 Form::Number(numbers) => self.has_no_number(numbers)?,
                 Form::String(strings) => self.has_no_string(strings)?,
                 Form::Array(arrays) => {
-                    let items = arrays.prefix.iter().copied().chain([arrays.rest]);
                     arrays.size.min > arrays.size.max
-                        || self.any_empty(items.take(arrays.size.min))?
+                        || self.any_empty(arrays.goals().take(arrays.size.min))?
                 }
                 Form::Object(objects) => {
                     let required = objects.members.values().filter(|member| member.required);
@@ -300,12 +285,12 @@ impl<'a> Rewriter<'a> {
     pub fn is_empty(&mut self, goal: Goal) -> Result<bool> {
         Ok(match self.rewritten.get(&goal) {
             Some(known) => known.as_ref().is_some_and(|shapes| shapes.is_empty()),
-            None => self.depth < MAX_LOOKAHEAD && self.shapes(goal)?.is_empty(),
+            None => self.depth < MAX_EMPTINESS_DEPTH && self.shapes(goal)?.is_empty(),
         })
     }
 
     fn has_no_number(&mut self, numbers: &Numbers) -> Result<bool> {
-        if !numbers.is_plainly_inhabited() && !self.empty_numbers.contains_key(numbers) {
+        if !numbers.is_surely_nonempty() && !self.empty_numbers.contains_key(numbers) {
             let empty = self.emptiness.test(&numbers.language())?;
             self.empty_numbers.insert(numbers.clone(), empty);
         }

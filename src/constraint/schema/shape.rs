@@ -10,7 +10,7 @@ use super::node::{Graph, Kind, NodeId, PatternId};
 use super::numbers::Numbers;
 use crate::constraint::language::{not, sized};
 
-/// Stands for the values that fit some subschemas and do not fit some others.
+/// The id of a conjunction of subschemas, some of them negated.
 pub type Goal = usize;
 
 pub const ANYTHING: Goal = 0;
@@ -19,7 +19,7 @@ pub const NOTHING: Goal = 1;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub form: Form,
-    /// Subschemas that the form allows too much of, and that must be checked while decoding.
+    /// Subschemas that the form only over-approximates, so they are checked while decoding.
     pub unmet: Vec<NodeId>,
 }
 
@@ -89,7 +89,7 @@ pub struct Objects {
     /// How many members some `properties` listed.
     pub listed: usize,
     /// Whether the schema says anything of keys that it does not list.
-    pub speaks_of_others: bool,
+    pub mentions_other_keys: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,7 +114,7 @@ impl Shape {
             others: vec![(Strings::default(), ANYTHING)],
             names: ANYTHING,
             listed: 0,
-            speaks_of_others: false,
+            mentions_other_keys: false,
         };
         let forms = [
             Form::Number(Numbers::default()),
@@ -127,7 +127,7 @@ impl Shape {
         forms.into_iter().chain(constants).map(Self::new).collect()
     }
 
-    pub fn leaving(mut self, unmet: NodeId) -> Self {
+    pub fn with_unmet(mut self, unmet: NodeId) -> Self {
         if !self.unmet.contains(&unmet) {
             self.unmet.push(unmet);
         }
@@ -201,14 +201,11 @@ impl Strings {
     }
 
     pub fn language(&self, graph: &Graph) -> Ast {
-        let mut parts: Vec<_> = (self.patterns.iter())
-            .map(
-                |&(pattern, wanted)| match &graph.patterns[pattern].language {
-                    language if wanted => language.clone(),
-                    language => not(language.clone()),
-                },
-            )
-            .collect();
+        let mut parts = Vec::new();
+        for &(pattern, wanted) in &self.patterns {
+            let language = graph.patterns[pattern].language.clone();
+            parts.push(if wanted { language } else { not(language) });
+        }
         if self.size != Size::default() || !self.patterns.iter().any(|&(_, wanted)| wanted) {
             parts.push(sized(self.size.min, self.size.max));
         }
@@ -228,15 +225,17 @@ impl Strings {
 }
 
 impl Arrays {
-    /// The goal of each of the first items and of the rest, and how many items may have it.
+    /// The goal of each prefix item, and then that of the rest.
+    pub fn goals(&self) -> impl Iterator<Item = Goal> {
+        self.prefix.iter().copied().chain([self.rest])
+    }
+
+    /// Each of `goals`, with how many items may have it.
     pub fn places(&self) -> impl Iterator<Item = (Goal, Size)> {
-        let goals = self.prefix.iter().chain([&self.rest]).take(self.size.max);
-        goals.enumerate().map(|(index, &goal)| {
-            let most = if index < self.prefix.len() {
-                1
-            } else {
-                usize::MAX
-            };
+        let goals = self.goals().take(self.size.max);
+        goals.enumerate().map(|(index, goal)| {
+            let is_rest = index == self.prefix.len();
+            let most = if is_rest { usize::MAX } else { 1 };
             let [min, max] =
                 [self.size.min, self.size.max].map(|n| n.saturating_sub(index).min(most));
             (goal, Size { min, max })
@@ -252,7 +251,7 @@ impl Arrays {
 }
 
 impl Objects {
-    /// The member of this name, which is taken out of the other keys if need be.
+    /// The member with this key. A new one starts with the goal that `others` gives the key.
     pub fn member(&mut self, key: &str, graph: &Graph) -> &mut Member {
         if !self.members.contains_key(key) {
             let holds = |&(pattern, wanted): &(PatternId, bool)| {

@@ -16,7 +16,7 @@ pub struct Site<'a> {
     nodes: Vec<NodeId>,
 }
 
-/// What may stop a string that the model would go on with.
+/// The `maxLength` and patterns that may cut a string short.
 pub struct StringBound<'a> {
     max_length: Option<usize>,
     patterns: Vec<&'a Pattern>,
@@ -80,7 +80,7 @@ impl Schema {
         let ends_it = |keyword: &Keyword| match *keyword {
             Keyword::Values(..) => true,
             Keyword::AtMost(of, _) => of == kind && !(of == Kind::Object && scanner.is_in_key()),
-            // The loop may be just what the schema asks for.
+            // Below the minimum size, the schema itself may be forcing the repetition.
             Keyword::AtLeast(of, min) => of == kind && size <= min,
             Keyword::Pattern(pattern) => self.graph.patterns[pattern].is_bounded,
             _ => false,
@@ -120,18 +120,15 @@ impl<'a> Site<'a> {
     }
 
     pub fn allows_null(&self) -> bool {
-        self.nodes.is_empty()
-            || self
-                .nodes
-                .iter()
-                .any(|&node| self.graph.fits(node, &serde_json::Value::Null))
+        let fits = |&node: &NodeId| self.graph.fits(node, &serde_json::Value::Null);
+        self.nodes.is_empty() || self.nodes.iter().any(fits)
     }
 
     pub fn min_items(&self) -> usize {
         self.at_least(Kind::Array)
     }
 
-    /// `None` also for a string of fixed length or from a list, which is whole wherever it ends.
+    /// `None` also for an `enum` or a fixed length, since such a string cannot be cut short.
     pub fn string_bound(&self) -> Option<StringBound<'a>> {
         let mut max_length = None;
         for keyword in self.keywords() {
@@ -163,19 +160,19 @@ impl StringBound<'_> {
         !self.patterns.is_empty() || self.max_length <= Some(bytes + TOKEN_CHARACTERS)
     }
 
-    /// Whether it is for its length alone that `text` may not go on with `wish`.
+    /// Whether only a length limit keeps `wish` from being appended to `text`.
     pub fn is_passed(&self, text: &str, wish: &str) -> bool {
         let whole = format!("{text}{wish}");
         if self.patterns.is_empty() {
             return self.max_length < Some(whole.chars().count());
         }
         self.patterns.iter().any(|pattern| {
-            let fitting = pattern.longest_beginning(&whole);
+            let fitting = pattern.longest_prefix(&whole);
             if fitting == whole.len() {
                 return self.max_length.is_some();
             }
             // A count in the middle of a pattern only moves the model on to the next part.
-            let is_uncounted = |it: &Pattern| it.longest_beginning(&whole) == whole.len();
+            let is_uncounted = |it: &Pattern| it.longest_prefix(&whole) == whole.len();
             pattern.uncounted.as_deref().is_some_and(is_uncounted)
                 && pattern.matches(&whole[..fitting])
         })
@@ -184,8 +181,7 @@ impl StringBound<'_> {
 
 impl Graph {
     pub fn has_string_bounds(&self) -> bool {
-        let mut keywords = self.nodes.iter().flat_map(|node| &node.keywords);
-        keywords.any(|keyword| matches!(keyword, Keyword::AtMost(Kind::String, _)))
-            || self.patterns.iter().any(|it| it.uncounted.is_some())
+        let is_bound = |keyword: &Keyword| matches!(keyword, Keyword::AtMost(Kind::String, _));
+        self.all_keywords().any(is_bound) || self.patterns.iter().any(|it| it.uncounted.is_some())
     }
 }

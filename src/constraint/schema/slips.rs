@@ -102,10 +102,8 @@ fn bare_fields(root: &Fields) -> Option<Error> {
     let is_named_type =
         |key: &str| key == "type" && fields.iter().all(|(_, it)| type_of(it).is_some());
     let has_others = fields.iter().any(|(key, _)| !is_keyword(key));
-    if root
-        .keys()
-        .any(|key| constrains(key) && !(has_others && is_named_type(key)))
-    {
+    let is_enforced = |key: &String| constrains(key) && !(has_others && is_named_type(key));
+    if root.keys().any(is_enforced) {
         return None;
     }
     let typed = fields
@@ -135,17 +133,16 @@ fn type_of(value: &Value) -> Option<Value> {
             Some(value.clone())
         }
         Value::Object(fields) if !fields.is_empty() => {
-            let typed = fields
-                .iter()
-                .map(|(key, value)| Some((key.clone(), type_of(value)?)));
-            Some(json!({"type": "object", "properties": typed.collect::<Option<Fields>>()?}))
+            let typed = |(key, value): (&String, &Value)| Some((key.clone(), type_of(value)?));
+            let properties: Option<Fields> = fields.iter().map(typed).collect();
+            Some(json!({"type": "object", "properties": properties?}))
         }
         _ => None,
     }
 }
 
 /// Without letter case, hyphens and underscores.
-fn skeleton(name: &str) -> String {
+fn normalized(name: &str) -> String {
     name.replace(['-', '_', ' '], "").to_lowercase()
 }
 
@@ -159,8 +156,8 @@ fn misspelling(fields: &Fields, pointer: &str) -> Option<Error> {
         && !is_deliberate(format)
         && !formats::NAMES.contains(&format)
         && let Some(meant) = formats::NAMES
-            .iter()
-            .find(|it| skeleton(it) == skeleton(format))
+            .into_iter()
+            .find(|it| normalized(it) == normalized(format))
     {
         return Some(fault("format", format, meant, "format"));
     }
@@ -171,7 +168,7 @@ fn misspelling(fields: &Fields, pointer: &str) -> Option<Error> {
         let keywords = KEYWORDS.iter().filter(|(fits, _)| fits(value));
         let keywords = keywords.flat_map(|(_, keywords)| keywords.iter());
         let distance =
-            |keyword: &str| strsim::damerau_levenshtein(&skeleton(key), &skeleton(keyword));
+            |keyword: &str| strsim::damerau_levenshtein(&normalized(key), &normalized(keyword));
         let meant = keywords.min_by_key(|keyword| distance(keyword))?;
         let is_near = distance(meant) <= if meant.len() < 10 { 1 } else { 2 };
         (is_near && !fields.contains_key(*meant)).then(|| fault(key, key, meant, "keyword"))

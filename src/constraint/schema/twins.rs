@@ -1,8 +1,8 @@
-//! Twins of the subschemas that hold a `format` where a value must not fit.
+//! Gives each negated subschema that holds a `format` a twin: a copy without the `format`.
 //!
-//! Many validators ignore `format`, and the others disagree on rare strings. So a value fits a
-//! format only if all would say so, and never counts as breaking one. A subschema allows what surely
-//! fits it and its twin what may fit it; whatever negates the one takes the other.
+//! Many validators ignore `format`, and the rest disagree on rare strings, so a format must never
+//! be the reason that a negation holds. The original accepts what every validator would, the twin
+//! what some validator might. Negating either one uses the other.
 
 use super::node::{Graph, Keyword, Node, NodeId};
 
@@ -16,8 +16,7 @@ impl Graph {
             return;
         }
         let has_format = self.leading_to_formats();
-        let keywords = self.nodes.iter().flat_map(|node| &node.keywords);
-        let mut negated = Vec::from_iter(keywords.flat_map(Keyword::negated).copied());
+        let mut negated = Vec::from_iter(self.all_keywords().flat_map(Keyword::negated).copied());
         let first_twin = self.nodes.len();
         while let Some(node) = negated.pop() {
             if has_format[node] && !self.twins.contains_key(&node) {
@@ -48,8 +47,7 @@ impl Graph {
                 _ => None,
             })
         };
-        let mut keywords = self.nodes.iter().flat_map(|node| &node.keywords);
-        keywords.any(|keyword| {
+        self.all_keywords().any(|keyword| {
             let Keyword::OneOf(branches) = keyword else {
                 return false;
             };

@@ -34,15 +34,13 @@ impl Rewriter<'_> {
         if let Some(last) = evaluated.checked_sub(1) {
             arrays.item(last);
         }
-        for goal in arrays.prefix[evaluated..]
-            .iter_mut()
-            .chain([&mut arrays.rest])
-        {
+        let unevaluated = arrays.prefix[evaluated..].iter_mut();
+        for goal in unevaluated.chain([&mut arrays.rest]) {
             *goal = self.narrow(*goal, (rest, true));
         }
     }
 
-    /// The subschemas that may look at a child, unless one of them takes all that are left.
+    /// The subschemas that may evaluate a child. `None` if one has its own `unevaluated*`.
     fn evaluators(&self, node: NodeId, kind: Kind) -> Option<Vec<NodeId>> {
         let nodes = self.graph.possible(vec![node]);
         let takes_the_rest = |k: &Keyword| matches!(k, Keyword::Unevaluated(of, _) if *of == kind);

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::node::pointer_to;
 
-/// Keywords whose keys are the author's own, and so are no keywords.
+/// Keywords that map user-chosen names to subschemas.
 pub const NAMED_SCHEMAS: [&str; 7] = [
     "properties",
     "patternProperties",

@@ -1,4 +1,4 @@
-//! The schema's own words, as opposed to those that the model finds for a value.
+//! The schema's descriptions, placeholders and options, to tell when the model copies them.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::Schema;
 use super::node::{Graph, Keyword};
 use super::walk::for_each_subschema;
 
-/// What the sketch has where a value goes.
+/// The placeholders for values in the prompt's sketch of the schema.
 const PLACEHOLDERS: [&str; 5] = [
     "<string>",
     "<string or null>",
@@ -30,14 +30,10 @@ impl Wording {
         let mut hints = BTreeSet::from(PLACEHOLDERS.map(str::to_owned));
         for_each_subschema(schema, &mut |fields, _| {
             let description = fields.get("description").and_then(Value::as_str);
-            hints.extend(
-                description
-                    .filter(|it| !it.is_empty())
-                    .map(str::to_lowercase),
-            );
+            let description = description.filter(|it| !it.is_empty());
+            hints.extend(description.map(str::to_lowercase));
         });
-        let keywords = graph.nodes.iter().flat_map(|node| &node.keywords);
-        let values = keywords.flat_map(|keyword| match keyword {
+        let values = graph.all_keywords().flat_map(|keyword| match keyword {
             Keyword::Values(values, _) => &values[..],
             _ => &[],
         });
@@ -57,11 +53,8 @@ impl Schema {
 
     pub fn begins_wording(&self, text: &str) -> bool {
         // An escape or an unfinished character ends what can be compared.
-        let text = text
-            .split(['\\', '\u{FFFD}'])
-            .next()
-            .unwrap_or_default()
-            .to_lowercase();
+        let end = text.find(['\\', '\u{FFFD}']).unwrap_or(text.len());
+        let text = text[..end].to_lowercase();
         let mut later = self.wording.hints.range(text.clone()..);
         later.next().is_some_and(|hint| hint.starts_with(&text))
     }

@@ -15,29 +15,25 @@ fn required(inner: Value) -> Spec {
 fn a_format_never_rules_a_value_out() {
     let date = json!({"type": "string", "format": "date"});
     let short = json!({"type": "string", "maxLength": 3});
-    assert_language(
-        schema(json!({"oneOf": [date, short]})),
+    assert_schema(
+        json!({"oneOf": [date, short]}),
         &[DAY],
         &["\"ab\"", "\"abcd\""],
     );
-    assert_language(schema(json!({"not": date})), &["1"], &[DAY, "\"ab\""]);
-    assert_language(
-        schema(json!({"not": {"not": date}})),
-        &[DAY],
-        &["1", "\"ab\""],
-    );
+    assert_schema(json!({"not": date}), &["1"], &[DAY, "\"ab\""]);
+    assert_schema(json!({"not": {"not": date}}), &[DAY], &["1", "\"ab\""]);
     let condition = json!({"if": date, "then": {"pattern": "2"}, "else": short});
-    assert_language(schema(condition), &[DAY, "\"2\""], &["\"a\"", "\"2222\""]);
+    assert_schema(condition, &[DAY, "\"2\""], &["\"a\"", "\"2222\""]);
     let once = json!({"contains": date, "maxContains": 1});
     let (with_number, with_text) = (format!("[{DAY}, 1]"), format!("[{DAY}, \"a\"]"));
-    assert_language(schema(once), &[&with_number], &[&with_text, "[\"a\"]"]);
+    assert_schema(once, &[&with_number], &[&with_text, "[\"a\"]"]);
 }
 
 #[test]
 fn a_choice_of_formats_is_served() {
     let formats = json!([{"format": "ipv4"}, {"$ref": "#/$defs/new"}]);
     let source = json!({"oneOf": formats, "$defs": {"new": {"format": "ipv6"}}});
-    assert_language(schema(source), &["\"1.2.3.4\"", "\"::1\""], &["\"a\""]);
+    assert_schema(source, &["\"1.2.3.4\"", "\"::1\""], &["\"a\""]);
 }
 
 #[test]
@@ -127,10 +123,8 @@ fn what_only_checks_make_unsatisfiable_is_refused_and_its_neighbour_is_not() {
         let _input = Input(make(last).to_string());
         Checker::new(&required(make(last))).unwrap();
         let refusal = refusal(required(make(last + 1)));
-        assert_eq!(
-            (refusal.kind, refusal.pointer.unwrap().as_str()),
-            (SchemaInvalid, "/properties/a")
-        );
+        assert_eq!(refusal.kind, SchemaInvalid);
+        assert_eq!(refusal.pointer.unwrap(), "/properties/a");
     }
 }
 
@@ -138,10 +132,8 @@ fn what_only_checks_make_unsatisfiable_is_refused_and_its_neighbour_is_not() {
 fn tangled_lookaheads_are_refused_at_their_place() {
     let pattern = "^(?=.*a.{12}$)(?=.*b.{13}$)(?=.*c.{14}$)(?!.*d.{9}e).{30,}$";
     let refusal = refusal(required(json!({"type": "string", "pattern": pattern})));
-    assert_eq!(
-        (refusal.kind, refusal.pointer.unwrap().as_str()),
-        (SchemaUnsupported, "/properties/a")
-    );
+    assert_eq!(refusal.kind, SchemaUnsupported);
+    assert_eq!(refusal.pointer.unwrap(), "/properties/a");
 }
 
 #[test]
@@ -150,7 +142,7 @@ fn long_arrays_are_checked_item_by_item() {
     let up_to = |end: usize| Vec::from_iter((0..end).map(|n| n.to_string())).join(", ");
     let (whole, short) = (format!("[{}]", up_to(2000)), format!("[{}]", up_to(1999)));
     let repeated = format!("[{}, 7.0]", up_to(2000));
-    assert_language(schema(source), &[&whole], &[&short, &repeated]);
+    assert_schema(source, &[&whole], &[&short, &repeated]);
 }
 
 #[test]
@@ -158,7 +150,7 @@ fn a_long_string_that_repeats_is_taken_back() {
     let items = json!({"type": "string", "pattern": "^(ab){1100}c?$"});
     let source =
         json!({"type": "array", "items": items, "uniqueItems": true, "minItems": 2, "maxItems": 2});
-    let constraint = compiler().compile(&schema(source)).unwrap();
+    let constraint = compile(&schema(source));
     let closes = |&&token: &&u32| TOKENIZER.token_bytes(token).starts_with(b"\"");
     let model = |_: &[u32], allowed: &[u32]| *allowed.iter().find(closes).unwrap_or(&allowed[0]);
     let text = answer(&constraint, 5000, model).unwrap();
@@ -173,7 +165,7 @@ fn alternatives_that_recurse_into_one_child_do_not_double_the_work() {
     let source = json!({"oneOf": [{"type": "null"}, nested, pair]});
     let deep = |inner| format!("{}{inner}{}", "[".repeat(60), "]".repeat(60));
     let (good, bad) = (deep("null"), deep("null, []"));
-    assert_language(schema(source.clone()), &[&good], &[&bad]);
-    let constraint = compiler().compile(&schema(source)).unwrap();
+    assert_schema(source.clone(), &[&good], &[&bad]);
+    let constraint = compile(&schema(source));
     assert!(constraint.validate(&good).is_ok());
 }

@@ -63,7 +63,7 @@ fn schemas_that_compile_can_be_generated_for() {
                 continue;
             };
             let mut random = SmallRng::seed_from_u64(seed as u64);
-            let model = closing_model(&TOKENIZER, &mut random);
+            let model = closing_model(&mut random);
             let text = answer(&constraint, 2000, model);
             match (&text, &mut file) {
                 (Ok(text), Some(file)) => {

@@ -67,7 +67,7 @@ fn a_grammar_of_only_the_empty_text_compiles() {
 #[test]
 fn alternatives_may_spell_the_same_text() {
     let pattern = serde_json::json!({"type": "string", "pattern": "^(a(bc)|abc)$"});
-    assert_language(schema(pattern), &["\"abc\""], &["\"ab\""]);
+    assert_schema(pattern, &["\"abc\""], &["\"ab\""]);
     for spec in [
         grammar("root ::= \"a\" \"bc\" | \"a\" tail\ntail ::= \"bc\""),
         grammar("root ::= [aà-é] | [à-é] \"\" | \"abc\""),
@@ -113,20 +113,12 @@ fn a_schema_inside_lark_is_rewritten_like_any_other() {
             "call!",
         ],
     );
-    let constraint = compiler().compile(&grammar(source)).unwrap();
+    let constraint = compile(&grammar(source));
     for_seeds(10, |random| {
-        let model = closing_model(&TOKENIZER, random);
-        let text = decode(
-            &mut *constraint.start(&INPUT.into()),
-            &TOKENIZER,
-            200,
-            model,
-        )
-        .unwrap();
-        assert!(
-            text.ends_with('!') && constraint.validate(&text).is_ok(),
-            "{text}"
-        );
+        let model = closing_model(random);
+        let text = decode(&mut *start(&constraint), 200, model).unwrap();
+        assert!(text.ends_with('!'), "{text}");
+        assert!(constraint.validate(&text).is_ok(), "{text}");
     });
     let bare = grammar(r#"start: %json {"enum": [1, "a"]}"#);
     assert_language(bare, &["1", "\"a\""], &["", "2", "a"]);
@@ -297,13 +289,10 @@ fn fuzz_gbnf() {
         let constraint = compiler.compile(&grammar(&damaged));
         assert_no_panic(&constraint, &damaged);
         if let Ok(constraint) = constraint {
-            let model = closing_model(&TOKENIZER, random);
-            if let Ok(text) = decode(&mut *constraint.start(&INPUT.into()), &TOKENIZER, 6, model) {
-                assert_eq!(
-                    constraint.validate(&text).err(),
-                    None,
-                    "{text:?} under {damaged}"
-                );
+            let model = closing_model(random);
+            if let Ok(text) = decode(&mut *start(&constraint), 6, model) {
+                let fault = constraint.validate(&text).err();
+                assert_eq!(fault, None, "{text:?} under {damaged}");
             }
         }
     });

@@ -5,33 +5,27 @@ use crate::constraint::earley::Earley;
 use crate::constraint::{Thinking, reasoning};
 
 fn pieces(tokens: &[u32]) -> Vec<String> {
-    tokens
-        .iter()
-        .map(|&token| text_of(&TOKENIZER, &[token]))
-        .collect()
+    tokens.chunks(1).map(text_of).collect()
+}
+
+fn allowed(matcher: &mut dyn Matcher) -> Vec<u32> {
+    matcher.allowed().unwrap().unwrap().tokens()
 }
 
 fn write(matcher: &mut dyn Matcher, text: &str) {
-    let tokens = TOKENIZER.encode_exact(text.as_bytes()).unwrap();
-    tokens
-        .iter()
-        .for_each(|&token| matcher.consume(token).unwrap());
+    for token in TOKENIZER.encode_exact(text.as_bytes()).unwrap() {
+        matcher.consume(token).unwrap();
+    }
 }
 
 #[test]
 fn forced_runs_keep_the_tokenizers_splits() {
     let colour = json!({"enum": ["red", "green", null]});
     let source = json!({"type": "object", "properties": {"c": colour}, "required": ["c"]});
-    let mut matcher = compiler()
-        .compile(&schema(source))
-        .unwrap()
-        .start(&INPUT.into());
+    let mut matcher = start(&compile(&schema(source)));
     assert_eq!(pieces(&matcher.forced().unwrap()), ["{\"", "c", "\":"]);
     write(&mut *matcher, "{\"c\":");
-    assert_eq!(
-        pieces(&matcher.allowed().unwrap().unwrap().tokens()),
-        [" ", " \"", " null"]
-    );
+    assert_eq!(pieces(&allowed(&mut *matcher)), [" ", " \"", " null"]);
     write(&mut *matcher, " \"gr");
     assert_eq!(pieces(&matcher.forced().unwrap()), ["ee", "n", "\"}"]);
     write(&mut *matcher, "een\"}");
@@ -51,19 +45,14 @@ fn masks_agree_with_the_checker_across_rollbacks() {
         Spec::Grammar("root ::= ([a-z]{1,9} \"1\")+".into()),
     ];
     for spec in specs {
-        let (constraint, checker) = (
-            compiler().compile(&spec).unwrap(),
-            Checker::new(&spec).unwrap(),
-        );
+        let (constraint, checker) = (compile(&spec), Checker::new(&spec).unwrap());
         for_seeds(3, |random| {
             let (mut matcher, mut tokens) = (constraint.start(&"".into()), Vec::new());
             for _ in 0..14 {
-                let mut allowed = matcher.allowed().unwrap().unwrap().tokens();
-                let written = text_of(&TOKENIZER, &tokens);
-                let ends = allowed
-                    .pop_if(|token| TOKENIZER.is_control(*token))
-                    .is_some();
-                assert_eq!(ends, allows(&checker, &written), "{written}");
+                let mut allowed = allowed(&mut *matcher);
+                let written = text_of(&tokens);
+                let end = allowed.pop_if(|token| TOKENIZER.is_control(*token));
+                assert_eq!(end.is_some(), allows(&checker, &written), "{written}");
                 // The checker takes more white space than decoding does, and numbers only in the layout.
                 let is_compared = |token: &u32| {
                     let is_loose = |byte: &u8| byte.is_ascii_whitespace() || b"0eE".contains(byte);
@@ -73,16 +62,13 @@ fn masks_agree_with_the_checker_across_rollbacks() {
                 };
                 allowed.retain(is_compared);
                 let fits = |&token: &u32| {
-                    let text = written.clone() + &text_of(&TOKENIZER, &[token]);
+                    let text = written.clone() + &text_of(&[token]);
                     (checker.departure(&text).unwrap()).is_none_or(|at| at.offset == text.len())
                 };
                 if matcher.forced().unwrap().is_empty() && !written.ends_with([',', ':']) {
                     let candidates = (0..128).chain(256..256 + WORDS.len() as u32);
-                    assert_eq!(
-                        allowed,
-                        Vec::from_iter(candidates.filter(is_compared).filter(fits)),
-                        "{written}"
-                    );
+                    let expected = Vec::from_iter(candidates.filter(is_compared).filter(fits));
+                    assert_eq!(allowed, expected, "{written}");
                 }
                 if allowed.is_empty() || random.random_ratio(1, 5) {
                     let kept = tokens.len().saturating_sub(2);
@@ -106,58 +92,35 @@ fn the_regex_index_agrees_with_the_parser() {
         "nu(ll|t)é+",
         "(?i)re[d]?",
     ] {
-        let constraint = compiler().compile(&Spec::Regex(source.into())).unwrap();
+        let constraint = compile(&Spec::Regex(source.into()));
         assert!(constraint.index.is_some(), "{source}");
         for_seeds(10, |random| {
-            let run = |matcher: &mut dyn Matcher| {
-                decode(
-                    matcher,
-                    &TOKENIZER,
-                    30,
-                    closing_model(&TOKENIZER, &mut random.clone()),
-                )
-            };
+            let run =
+                |matcher: &mut dyn Matcher| decode(matcher, 30, closing_model(&mut random.clone()));
             let mut parser = Earley::new(&constraint.prepared.rules, constraint.vocabulary.clone());
-            assert_eq!(run(&mut *constraint.start(&INPUT.into())), run(&mut parser));
+            assert_eq!(run(&mut *start(&constraint)), run(&mut parser));
         });
     }
 }
 
 #[test]
 fn a_regex_past_the_work_limit_goes_to_the_parser() {
-    let constraint = compiler()
-        .compile(&Spec::Regex("^[ab]*a[ab]{24}$".into()))
-        .unwrap();
+    let constraint = compile(&Spec::Regex("^[ab]*a[ab]{24}$".into()));
     assert!(constraint.index.is_none());
     let wish = "a".repeat(25);
-    assert_eq!(
-        stubborn(&mut *constraint.start(&INPUT.into()), &wish),
-        Ok(wish)
-    );
+    assert_eq!(stubborn(&mut *start(&constraint), &wish), Ok(wish));
     assert!(constraint.validate("ab").is_err());
 }
 
 #[test]
 fn a_control_tokens_spelling_stays_text() {
-    let constraint = compiler()
-        .compile(&schema(json!({"const": "<|endoftext|>"})))
-        .unwrap();
-    let forced = constraint.start(&INPUT.into()).forced().unwrap();
-    assert_eq!(text_of(&TOKENIZER, &forced), "\"<|endoftext|>\"");
+    let constraint = compile(&schema(json!({"const": "<|endoftext|>"})));
+    let forced = start(&constraint).forced().unwrap();
+    assert_eq!(text_of(&forced), "\"<|endoftext|>\"");
     assert!(!forced.iter().any(|&token| TOKENIZER.is_control(token)));
-    let mut free = compiler()
-        .compile(&schema(json!({"type": "string"})))
-        .unwrap()
-        .start(&INPUT.into());
+    let mut free = start(&compile(&schema(json!({"type": "string"}))));
     write(&mut *free, "\"");
-    assert!(
-        !free
-            .allowed()
-            .unwrap()
-            .unwrap()
-            .tokens()
-            .contains(&TOKENIZER.end_tokens()[0])
-    );
+    assert!(!allowed(&mut *free).contains(&TOKENIZER.end_tokens()[0]));
 }
 
 #[test]
@@ -194,8 +157,8 @@ fn a_model_that_insists_on_a_bad_value_is_led_to_a_good_one() {
         ),
     ];
     for (source, wish) in cases {
-        let constraint = compiler().compile(&schema(source)).unwrap();
-        let text = stubborn(&mut *constraint.start(&INPUT.into()), wish).unwrap();
+        let constraint = compile(&schema(source));
+        let text = stubborn(&mut *start(&constraint), wish).unwrap();
         assert_eq!(constraint.validate(&text).err(), None, "{text}");
     }
 }
@@ -205,10 +168,7 @@ fn retreats_are_bounded() {
     let items = json!({"type": "string", "pattern": "^[1-9]$"});
     // That the first item takes one of the nine values is found out only while decoding.
     let source = json!({"type": "array", "prefixItems": [items], "items": items, "minItems": 10, "uniqueItems": true});
-    let mut matcher = compiler()
-        .compile(&schema(source))
-        .unwrap()
-        .start(&INPUT.into());
+    let mut matcher = start(&compile(&schema(source)));
     assert!(stubborn(&mut *matcher, "").is_err());
 }
 
@@ -218,25 +178,19 @@ fn a_thought_ends_at_its_tag_or_its_budget() {
     let constraint = compiler
         .compile(&schema(json!({"type": "boolean"})))
         .unwrap();
+    let whole = "<think>\nhm</think>\n\ntrue";
     for (opened, budget, wish, expected, thought) in [
-        (
-            false,
-            99,
-            "<think>\nhm</think>\n\ntrue",
-            "<think>\nhm</think>\n\ntrue",
-            "hm",
-        ),
+        (false, 99, whole, whole, "hm"),
         (true, 3, "so long", "so \n</think>\n\nfalse", "so"),
         (true, 0, "", "\n</think>\n\nfalse", ""),
     ] {
-        let mut matcher = compiler.think(
-            Thinking {
-                opened,
-                tags: Default::default(),
-                budget,
-            },
-            Some(constraint.start(&INPUT.into())),
-        );
+        let tags = Default::default();
+        let thinking = Thinking {
+            opened,
+            tags,
+            budget,
+        };
+        let mut matcher = compiler.think(thinking, Some(start(&constraint)));
         assert_eq!(stubborn(&mut *matcher, wish).unwrap(), expected);
         let start = matcher.answer_start().unwrap();
         assert_eq!(reasoning(&expected[..start]), thought);
@@ -257,7 +211,7 @@ fn the_cache_tells_key_orders_apart() {
     };
     assert!(Arc::ptr_eq(&ordered("a", "b"), &ordered("a", "b")));
     assert_eq!(
-        stubborn(&mut *ordered("b", "a").start(&INPUT.into()), "").unwrap(),
+        stubborn(&mut *start(&ordered("b", "a")), "").unwrap(),
         r#"{"b": 1, "a": 1}"#
     );
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{Checker, Compiler, Constraint, Matcher, Spec};
 
-use crate::error::{Refusal, Result};
+use crate::error::{Error, Refusal, Result};
 use crate::text::Tokenizer;
 
 const WORDS: [&str; 28] = [
@@ -51,13 +51,22 @@ const WORDS: [&str; 28] = [
     "é",
 ];
 
-/// It has a spelling of each kind that the layout lacks.
+/// Holds one of each kind of spelling that the output layout lacks.
 const INPUT: &str = r#"a "b" C:\t 1,000 007 2e3 1.0 1/2/2020 8pm 2 days"#;
 
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Tokenizer::for_tests(&WORDS).into());
 
 fn compiler() -> Compiler {
     Compiler::new(TOKENIZER.clone()).unwrap()
+}
+
+#[track_caller]
+fn compile(spec: &Spec) -> Arc<Constraint> {
+    compiler().compile(spec).unwrap()
+}
+
+fn start(constraint: &Constraint) -> Box<dyn Matcher> {
+    constraint.start(&INPUT.into())
 }
 
 fn schema(schema: Value) -> Spec {
@@ -81,17 +90,18 @@ fn assert_language(spec: Spec, allowed: &[&str], forbidden: &[&str]) {
 }
 
 #[track_caller]
+fn assert_schema(source: Value, allowed: &[&str], forbidden: &[&str]) {
+    assert_language(schema(source), allowed, forbidden);
+}
+
+#[track_caller]
 fn refusal(spec: Spec) -> Refusal {
     *super::analyze(&spec).unwrap_err().refusal.unwrap()
 }
 
 /// Runs `case` on `count` seeds, or for `TENON_FUZZ_SECONDS` from the seed `TENON_FUZZ_SEED`.
 fn for_seeds(count: u64, mut case: impl FnMut(&mut SmallRng)) {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().unwrap())
-    };
+    let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().unwrap());
     let deadline = setting("TENON_FUZZ_SECONDS").map(|s| Instant::now() + Duration::from_secs(s));
     let first = setting("TENON_FUZZ_SEED").unwrap_or(0);
     let mut seed = first;
@@ -134,12 +144,10 @@ fn mutated(random: &mut SmallRng, text: &str, pieces: &[&str]) -> String {
     text
 }
 
-/// A refusal must have a cause of its own.
+/// A refusal must not come from a caught panic.
 fn assert_no_panic<T>(result: &Result<T>, input: &str) {
-    let panicked = result
-        .as_ref()
-        .is_err_and(|error| error.message.contains(super::limits::GAVE_UP));
-    assert!(!panicked, "{input}");
+    let panicked = |error: &Error| error.message.contains(super::limits::GAVE_UP);
+    assert!(!result.as_ref().is_err_and(panicked), "{input}");
 }
 
 /// `None` at the parser's limit of work for one token, which tangled patterns can reach.
@@ -150,15 +158,14 @@ fn affordable<T>(result: Result<T>) -> Option<T> {
     }
 }
 
-fn text_of(tokenizer: &Tokenizer, tokens: &[u32]) -> String {
-    String::from_utf8_lossy(&tokenizer.decode(tokens).unwrap()).into_owned()
+fn text_of(tokens: &[u32]) -> String {
+    String::from_utf8_lossy(&TOKENIZER.decode(tokens).unwrap()).into_owned()
 }
 
 /// Decodes as the engine does. `choose` gets the tokens so far and those allowed. The error is the
 /// text of an output that did not finish.
 fn decode(
     matcher: &mut dyn Matcher,
-    tokenizer: &Tokenizer,
     max_tokens: usize,
     mut choose: impl FnMut(&[u32], &[u32]) -> u32,
 ) -> Result<String, String> {
@@ -166,18 +173,18 @@ fn decode(
     while !matcher.is_complete() {
         let mut next = affordable(matcher.forced()).ok_or("too costly")?;
         if tokens.len() >= max_tokens {
-            return Err(text_of(tokenizer, &tokens));
+            return Err(text_of(&tokens));
         }
         if next.is_empty() {
             let Some(allowed) = affordable(matcher.allowed()).ok_or("too costly")? else {
-                let (text, unsettled) = (text_of(tokenizer, &tokens), matcher.unsettled());
+                let (text, unsettled) = (text_of(&tokens), matcher.unsettled());
                 let taken = affordable(matcher.retreat()).flatten().ok_or(text)?;
                 assert!(taken <= unsettled);
                 tokens.truncate(tokens.len() - taken);
                 continue;
             };
             next.push(choose(&tokens, &allowed.tokens()));
-            if tokenizer.end_tokens().contains(&next[0]) {
+            if TOKENIZER.end_tokens().contains(&next[0]) {
                 break;
             }
         }
@@ -186,7 +193,7 @@ fn decode(
         }
         tokens.extend(next);
     }
-    let piece = |(index, &token)| matcher.piece(index).unwrap_or(tokenizer.token_bytes(token));
+    let piece = |(index, &token)| matcher.piece(index).unwrap_or(TOKENIZER.token_bytes(token));
     let pieces = Vec::from_iter(tokens.iter().enumerate().map(piece)).concat();
     Ok(String::from_utf8_lossy(&[pieces, matcher.rest()].concat()).into_owned())
 }
@@ -197,12 +204,7 @@ fn answer(
     max_tokens: usize,
     choose: impl FnMut(&[u32], &[u32]) -> u32,
 ) -> Result<String, String> {
-    let text = decode(
-        &mut *constraint.start(&INPUT.into()),
-        &TOKENIZER,
-        max_tokens,
-        choose,
-    )?;
+    let text = decode(&mut *start(constraint), max_tokens, choose)?;
     let printed = constraint
         .printer()
         .map(|mut printer| printer.push(text.as_bytes()));
@@ -210,14 +212,11 @@ fn answer(
 }
 
 /// Draws as from random logits in which the tokens that close something are raised.
-fn closing_model<'a>(
-    tokenizer: &'a Tokenizer,
-    random: &'a mut SmallRng,
-) -> impl FnMut(&[u32], &[u32]) -> u32 + 'a {
+fn closing_model(random: &mut SmallRng) -> impl FnMut(&[u32], &[u32]) -> u32 {
     |_, allowed| {
         let closes = |&token: &u32| {
-            let first = tokenizer.token_bytes(token).first();
-            tokenizer.is_control(token) || first.is_some_and(|byte| b"\"]},".contains(byte))
+            let first = TOKENIZER.token_bytes(token).first();
+            TOKENIZER.is_control(token) || first.is_some_and(|byte| b"\"]},".contains(byte))
         };
         let closers: Vec<_> = allowed.iter().copied().filter(closes).collect();
         let leans = !closers.is_empty() && random.random_bool(0.6);
@@ -227,7 +226,7 @@ fn closing_model<'a>(
 
 /// A greedy model that writes as much of `wish` as it may, and else the lowest allowed token.
 fn stubborn(matcher: &mut dyn Matcher, wish: &str) -> Result<String, String> {
-    decode(matcher, &TOKENIZER, 200, |written, allowed| {
+    decode(matcher, 200, |written, allowed| {
         let length = TOKENIZER.decode(written).unwrap().len();
         let wanted = wish.as_bytes().get(length..).unwrap_or_default();
         let score = |&&token: &&u32| match TOKENIZER.token_bytes(token) {

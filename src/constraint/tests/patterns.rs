@@ -54,8 +54,8 @@ fn only_patterns_are_respelled() {
         "properties": {"enum": {"pattern": r"^[\w-.]$"}, "data": {"const": {"pattern": "]"}}},
         "patternProperties": {"]": {"minimum": 1}, r"\]": {"maximum": 2}},
     });
-    assert_language(
-        schema(source),
+    assert_schema(
+        source,
         &[r#"{"enum": "-", "data": {"pattern": "]"}, "]": 1}"#],
         &[r#"{"]": 0}"#, r#"{"]": 3}"#],
     );

@@ -76,21 +76,10 @@ fn keyword(random: &mut SmallRng, depth: usize) -> Vec<(&'static str, Value)> {
             &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"],
             number(random),
         ),
-        5 => (
-            &["multipleOf"],
-            pick(
-                random,
-                &[
-                    json!(2),
-                    json!(3),
-                    json!(0.5),
-                    json!(10),
-                    json!(0.25),
-                    json!(1.5),
-                    json!(0.75),
-                ],
-            ),
-        ),
+        5 => {
+            let step = pick(random, &["2", "3", "0.5", "10", "0.25", "1.5", "0.75"]);
+            (&["multipleOf"], step.parse().unwrap())
+        }
         6 => (
             &[
                 "minLength",
@@ -124,13 +113,9 @@ fn keyword(random: &mut SmallRng, depth: usize) -> Vec<(&'static str, Value)> {
                 .into();
         }
         19 => {
-            return vec![
-                ("contains", inner(random)),
-                (
-                    pick(random, &["minContains", "maxContains", "title2"]),
-                    count(random),
-                ),
-            ];
+            let contains = ("contains", inner(random));
+            let limit = pick(random, &["minContains", "maxContains", "title2"]);
+            return vec![contains, (limit, count(random))];
         }
         20 => (&["items", "additionalProperties"], json!({"$ref": "#"})),
         21 => (&["not"], inner(random)),
@@ -155,11 +140,9 @@ fn spellings(value: &Value) -> Vec<String> {
         for first in 0..parts.len().min(if any_order { usize::MAX } else { 1 }) {
             for rest in joined(&[&parts[..first], &parts[first + 1..]].concat(), any_order) {
                 let comma = if rest.is_empty() { "" } else { ", " };
-                texts.extend(
-                    parts[first]
-                        .iter()
-                        .map(|part| format!("{part}{comma}{rest}")),
-                );
+                for part in &parts[first] {
+                    texts.push(format!("{part}{comma}{rest}"));
+                }
             }
         }
         texts
@@ -185,9 +168,8 @@ fn spellings(value: &Value) -> Vec<String> {
 fn assert_agrees_with_validator(source: &Value, values: impl Iterator<Item = Value>) {
     let checker = Checker::new(&schema(source.clone()));
     assert_no_panic(&checker, &source.to_string());
-    if checker
-        .as_ref()
-        .is_err_and(|error| !error.message.contains("no finite value"))
+    if let Err(error) = &checker
+        && !error.message.contains("no finite value")
     {
         return;
     }
@@ -203,11 +185,8 @@ fn assert_agrees_with_validator(source: &Value, values: impl Iterator<Item = Val
             };
             allowed |= departure.is_none();
         }
-        assert_eq!(
-            allowed,
-            validator.is_valid(&value),
-            "{value} under {source}"
-        );
+        let is_valid = validator.is_valid(&value);
+        assert_eq!(allowed, is_valid, "{value} under {source}");
     }
 }
 
@@ -220,7 +199,7 @@ fn fuzz_rewriter() {
         let _input = Input(source.to_string());
         assert_agrees_with_validator(&source, (0..40).map(|_| value(random, 2)));
         if let Ok(constraint) = compiler.compile(&schema(source.clone())) {
-            let model = closing_model(&TOKENIZER, random);
+            let model = closing_model(random);
             if let Ok(text) = answer(&constraint, 40, model) {
                 // The validator backtracks, and so gives up on some nested repeats.
                 let fault = constraint.validate(&text).err();
@@ -268,10 +247,8 @@ fn fuzz_negated_formats() {
         });
         for value in (0..40).map(|_| value(random, 2)) {
             if spellings(&value).iter().any(|text| allows(&checker, text)) {
-                assert!(
-                    validators.iter().all(|it| it.is_valid(&value)),
-                    "{value} under {source}"
-                );
+                let is_valid = validators.iter().all(|it| it.is_valid(&value));
+                assert!(is_valid, "{value} under {source}");
             }
         }
     });

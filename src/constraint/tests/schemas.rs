@@ -5,8 +5,8 @@ use crate::constraint::analyze;
 use crate::error::RefusalKind::{self, SchemaInvalid, SchemaUnsupported};
 
 fn output(source: Value, wish: &str) -> String {
-    let constraint = compiler().compile(&schema(source)).unwrap();
-    let text = stubborn(&mut *constraint.start(&INPUT.into()), wish).unwrap();
+    let constraint = compile(&schema(source));
+    let text = stubborn(&mut *start(&constraint), wish).unwrap();
     constraint.validate(&text).unwrap();
     text
 }
@@ -14,8 +14,8 @@ fn output(source: Value, wish: &str) -> String {
 #[test]
 fn there_is_one_layout_with_keys_in_the_order_of_properties() {
     let properties = json!({"why": {}, "2": {}, "10": {}});
-    assert_language(
-        schema(json!({"properties": properties, "required": ["10", "why"]})),
+    assert_schema(
+        json!({"properties": properties, "required": ["10", "why"]}),
         &[
             r#"{"why": [1, {"a": null}], "10": "é"}"#,
             r#"{"why": 1, "2": 2, "10": 3, "x": 4}"#,
@@ -35,8 +35,8 @@ fn no_key_is_invented_unless_the_schema_speaks_of_others() {
 
 #[test]
 fn a_key_cannot_come_twice_in_any_spelling() {
-    assert_language(
-        schema(json!({"properties": {"a": {"type": "null"}}})),
+    assert_schema(
+        json!({"properties": {"a": {"type": "null"}}}),
         &[r#"{"b": {"b": 1}, "c": 1}"#],
         &[
             r#"{"b": 1, "b": 1}"#,
@@ -48,8 +48,8 @@ fn a_key_cannot_come_twice_in_any_spelling() {
 
 #[test]
 fn number_bounds_hold_exactly_and_after_rounding() {
-    assert_language(
-        schema(json!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.5})),
+    assert_schema(
+        json!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.5}),
         &["0.01", "0.4999"],
         &[
             "0",
@@ -62,30 +62,22 @@ fn number_bounds_hold_exactly_and_after_rounding() {
         ],
     );
     let negative = json!({"minimum": -0.75, "maximum": -0.25});
-    assert_language(
-        schema(negative),
+    assert_schema(
+        negative,
         &["-0.75", "-0.3"],
         &["-0.2", "-0.751", "0.5", "-0"],
     );
     let old = json!({"type": "integer", "minimum": 9007199254740992u64, "exclusiveMinimum": true});
-    assert_language(schema(old), &["9007199254740993"], &["9007199254740992"]);
-    assert_language(
-        schema(json!({"multipleOf": 0.01})),
-        &["19.99", "3"],
-        &["0.001"],
-    );
-    assert_language(
-        schema(json!({"multipleOf": 86400})),
-        &["172800"],
-        &["86401"],
-    );
-    assert_language(schema(json!({})), &[&"9".repeat(20)], &[&"9".repeat(21)]);
+    assert_schema(old, &["9007199254740993"], &["9007199254740992"]);
+    assert_schema(json!({"multipleOf": 0.01}), &["19.99", "3"], &["0.001"]);
+    assert_schema(json!({"multipleOf": 86400}), &["172800"], &["86401"]);
+    assert_schema(json!({}), &[&"9".repeat(20)], &[&"9".repeat(21)]);
 }
 
 #[test]
 fn dates_are_real_days_and_unknown_formats_are_notes() {
-    assert_language(
-        schema(json!({"format": "date"})),
+    assert_schema(
+        json!({"format": "date"}),
         &["\"2024-02-29\"", "\"2000-02-29\"", "\"2031-12-31\""],
         &[
             "\"2031-02-29\"",
@@ -100,18 +92,14 @@ fn dates_are_real_days_and_unknown_formats_are_notes() {
         &["\"2024-02-29T10:00:00Z\""],
         &["\"2023-02-29T10:00:00Z\""],
     );
-    assert_language(
-        schema(json!({"format": "colour"})),
-        &["\"anything\""],
-        &["\""],
-    );
+    assert_schema(json!({"format": "colour"}), &["\"anything\""], &["\""]);
 }
 
 #[test]
 fn an_old_spelling_drops_no_keyword_where_no_draft_is_declared() {
     let old = json!({"minimum": 1, "exclusiveMinimum": true});
     let source = json!({"items": [old, {"const": 7}]});
-    assert_language(schema(source), &["[2, 7]"], &["[1, 7]", "[2, 8]"]);
+    assert_schema(source, &["[2, 7]"], &["[1, 7]", "[2, 8]"]);
 }
 
 #[test]
@@ -119,31 +107,27 @@ fn the_components_of_openapi_may_spell_bounds_as_draft_4_does() {
     let price = json!({"type": "number", "minimum": 0, "exclusiveMinimum": true});
     let components = json!({"schemas": {"Price": price}});
     let source = json!({"$ref": "#/components/schemas/Price", "components": components});
-    assert_language(schema(source), &["0.5"], &["0"]);
+    assert_schema(source, &["0.5"], &["0"]);
 }
 
 #[test]
 fn lookaheads_are_enforced() {
     let version = json!({"pattern": r"^(?!0)(?!.*\.\.)[0-9.]{3,6}$"});
-    assert_language(
-        schema(version),
-        &["\"1.0.7\""],
-        &["\"0.7\"", "\"1..7\"", "\"17\""],
-    );
+    assert_schema(version, &["\"1.0.7\""], &["\"0.7\"", "\"1..7\"", "\"17\""]);
     let guarded = json!({"pattern": "^((?!ab).)*$"});
-    assert_language(schema(guarded), &["\"ba\""], &["\"cab\""]);
+    assert_schema(guarded, &["\"ba\""], &["\"cab\""]);
 }
 
 #[test]
 fn a_pattern_may_ignore_case_and_end_words() {
     let any_case = json!({"pattern": r"(?i)^a[b-c][^d]\W$"});
-    assert_language(
-        schema(any_case),
+    assert_schema(
+        any_case,
         &["\"ABe!\"", "\"acE!\""],
         &["\"abD!\"", "\"abek\""],
     );
     let words = json!({"pattern": r"^\b\w+\b.?$"});
-    assert_language(schema(words), &["\"ab\"", "\"ab-\""], &["\"-\"", "\"abé\""]);
+    assert_schema(words, &["\"ab\"", "\"ab-\""], &["\"-\"", "\"abé\""]);
 }
 
 #[test]
@@ -175,10 +159,10 @@ fn envelopes_are_unwrapped() {
         assert_eq!(output(envelope, "1"), "\"glad\"");
     }
     let no_arguments = json!({"type": "function", "function": {"name": "now"}});
-    assert_language(schema(no_arguments), &["{}"], &["1"]);
-    assert_language(schema(json!({"type": "json_object"})), &["{}"], &["1"]);
-    assert_language(
-        schema(json!({"type": "null", "schema": inner})),
+    assert_schema(no_arguments, &["{}"], &["1"]);
+    assert_schema(json!({"type": "json_object"}), &["{}"], &["1"]);
+    assert_schema(
+        json!({"type": "null", "schema": inner}),
         &["null"],
         &["\"glad\""],
     );
@@ -227,12 +211,8 @@ fn refusals_name_the_keyword() {
     for (inner, kind, keyword) in cases {
         let refusal = refusal(schema(member(inner)));
         let pointer = format!("/properties/a~1b{keyword}");
-        assert_eq!(
-            (refusal.kind, refusal.pointer),
-            (kind, Some(pointer)),
-            "{}",
-            refusal.message
-        );
+        assert_eq!(refusal.kind, kind, "{}", refusal.message);
+        assert_eq!(refusal.pointer, Some(pointer), "{}", refusal.message);
     }
     let too_few =
         json!({"type": "array", "items": {"type": "boolean"}, "minItems": 3, "uniqueItems": true});
@@ -267,13 +247,8 @@ fn files_beside_the_schema_are_read() {
     let with_id = json!({"$id": "https://example.invalid/a/b.json", "$ref": "up.json"});
     for (schema, place) in [(source, "in"), (with_id, "")] {
         let folder = Some(folder.path().join(place));
-        let constraint = compiler()
-            .compile(&Spec::JsonSchema { schema, folder })
-            .unwrap();
-        assert_eq!(
-            stubborn(&mut *constraint.start(&INPUT.into()), "1").unwrap(),
-            "7"
-        );
+        let constraint = compile(&Spec::JsonSchema { schema, folder });
+        assert_eq!(stubborn(&mut *start(&constraint), "1").unwrap(), "7");
         assert!(constraint.validate("7").is_ok() && constraint.validate("1").is_err());
     }
 }
@@ -324,12 +299,8 @@ fn large_counts_compile_and_hold() {
 #[test]
 fn a_schema_that_doubles_at_each_reference_is_refused() {
     let to = |level: usize| json!({"$ref": format!("#/$defs/{level}")});
-    let levels = (0..40).map(|level| {
-        (
-            level.to_string(),
-            json!({"anyOf": [to(level + 1), to(level + 1)]}),
-        )
-    });
+    let twice = |level| json!({"anyOf": [to(level), to(level)]});
+    let levels = (0..40usize).map(|level| (level.to_string(), twice(level + 1)));
     let definitions = Value::from_iter(levels.chain([("40".to_owned(), json!({}))]));
     let refusal = refusal(schema(json!({"$defs": definitions, "allOf": [to(0)]})));
     assert!(refusal.message.contains("past the limit"));
@@ -343,14 +314,14 @@ fn openapis_and_geminis_spellings_are_read() {
         "nullable": {"type": "integer"},
     }});
     let allowed = [r#"{"a": null, "b": null}"#, r#"{"a": "x", "b": 1}"#];
-    assert_language(
-        schema(source),
+    assert_schema(
+        source,
         &allowed,
         &[r#"{"b": "x"}"#, r#"{"nullable": null}"#],
     );
     let draft = "http://json-schema.org/draft-07/schema#";
     let declared = json!({"$schema": draft, "type": "string", "nullable": true});
-    assert_language(schema(declared), &["\"\""], &["null"]);
+    assert_schema(declared, &["\"\""], &["null"]);
 }
 
 #[test]
@@ -418,8 +389,8 @@ fn a_slip_is_refused_with_its_fix() {
 fn the_checker_takes_any_white_space_between_values_and_no_other_spelling() {
     let source = json!({"type": "array", "items": {"type": ["integer", "object", "boolean"]}});
     let indented = " [\r\n\t{\"a\" : \"x  y\"} ,\n  1\n]\n";
-    assert_language(
-        schema(source),
+    assert_schema(
+        source,
         &[indented, "[1,2]"],
         &["[1 2]", "[01]", "[tr ue]", "[1]\0"],
     );
@@ -428,24 +399,21 @@ fn the_checker_takes_any_white_space_between_values_and_no_other_spelling() {
 #[test]
 fn open_values_are_named() {
     let item = json!({"properties": {"short": {"maxLength": 2}}});
-    let constraint = compiler().compile(&schema(json!({"items": item}))).unwrap();
+    let constraint = compile(&schema(json!({"items": item})));
     for (text, tail, pointer, bounded) in [
         (r#"[{}, {"short": "a"#, 0, "/1/short", true),
         (r#"[{}, {"short": "a"#, 15, "", false),
         (r#"[1, {"a/b": ["x\"]", "y"#, 0, "/1/a~1b/1", false),
     ] {
         let open = constraint.open_value_around(text, tail);
-        assert_eq!(
-            (open.pointer.unwrap().as_str(), open.bounded),
-            (pointer, bounded)
-        );
+        assert_eq!(open.pointer.unwrap(), pointer);
+        assert_eq!(open.bounded, bounded);
     }
 }
 
 #[test]
 fn a_string_short_of_its_least_characters_is_bounded() {
-    let constraint = compiler().compile(&schema(json!({"minLength": 5})));
-    let constraint = constraint.unwrap();
+    let constraint = compile(&schema(json!({"minLength": 5})));
     assert!(constraint.open_value(r#""é\n\u0001日"#).bounded);
     assert!(!constraint.open_value(r#""é\n\u0001日a"#).bounded);
 }
