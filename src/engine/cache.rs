@@ -1,7 +1,7 @@
-//! Who holds which page and state, and the prefixes kept for later lines. No tensor is touched
+//! The block manager: who holds which page and state, and the prefix cache. No tensor is touched
 //! here: copies are listed, and the device makes them before the next step.
 //!
-//! A page has one writer, which only appends to what others see of it.
+//! Only one sequence writes to a page, and only past the positions that others share.
 
 use std::collections::VecDeque;
 
@@ -11,15 +11,15 @@ use super::JobId;
 use super::pool::Pool;
 use crate::backend::{Capabilities, PAGE_TOKENS, PageId, StateId};
 
-/// These limits leave out what unfinished jobs keep for themselves, a prefix or two each.
+/// These limits do not count the one or two prefixes that each unfinished job holds for itself.
 const MAX_CACHED: usize = 16;
 const MAX_SNAPSHOTS: usize = 4;
-/// For the pages of all kept prefixes but the newest.
+/// For the pages of all cached prefixes but the newest.
 const MAX_CACHED_BYTES: usize = 512 << 20;
-/// A kept prefix that saves fewer tokens than this over another is not worth its last page.
+/// A cached prefix that saves fewer tokens than this over another is not worth its last page.
 const WORTH_KEEPING: usize = PAGE_TOKENS / 2;
 
-/// One holder's part of the cache.
+/// The pages and state of one sequence or cached prefix.
 #[derive(Clone, Debug, Default)]
 pub struct BlockTable {
     pub pages: Vec<PageId>,
@@ -27,7 +27,7 @@ pub struct BlockTable {
     pub state: Option<StateId>,
     /// Positions that have been computed.
     pub computed: usize,
-    /// Whether they were, and the next will be, rotated as in a long sequence.
+    /// Whether positions are rotated with LongRoPE's long factors.
     pub long_rope: bool,
     /// An earlier state and its position, to go back to if a draft is wrong.
     backup: Option<(StateId, usize)>,
@@ -53,7 +53,7 @@ struct CachedPrefix {
     demand: PrefixDemand,
 }
 
-/// How much of a kept prefix is of use. The rest gives way before fresh memory is touched.
+/// How much of a cached prefix is needed. The rest is freed before fresh memory is touched.
 #[derive(Clone, Copy)]
 pub struct PrefixDemand {
     /// What another job has been seen to share.
@@ -86,15 +86,11 @@ impl Cache {
             .checked_div(capabilities.state_bytes)
             .map(|fitting| fitting.clamp(1, 2 * sequences + MAX_SNAPSHOTS));
         let state_bytes = states.unwrap_or(0) * capabilities.state_bytes;
-        let pages_in = |bytes: usize| {
-            bytes
-                .checked_div(capabilities.page_bytes)
-                .unwrap_or(usize::MAX)
-        };
+        let page_bytes = capabilities.page_bytes;
+        let pages_in = |bytes: usize| bytes.checked_div(page_bytes).unwrap_or(usize::MAX);
+        let bytes_for_pages = capabilities.cache_bytes.saturating_sub(state_bytes);
         Self {
-            pages: Pool::new(pages_in(
-                capabilities.cache_bytes.saturating_sub(state_bytes),
-            )),
+            pages: Pool::new(pages_in(bytes_for_pages)),
             states: states.map(Pool::new),
             forks: capabilities.forks,
             max_cached_pages: pages_in(MAX_CACHED_BYTES),
@@ -116,7 +112,7 @@ impl Cache {
         std::mem::take(&mut self.transfers)
     }
 
-    /// The longest kept beginning of `job`'s `tokens` that it `may_use`. Looking counts as a use.
+    /// The longest cached prefix of `job`'s `tokens` that it `may_use`. Marks it recently used.
     pub fn find(
         &mut self,
         tokens: &[u32],
@@ -138,7 +134,7 @@ impl Cache {
         prefix.blocks.beginning(length)
     }
 
-    /// A state serves only the position that it was taken at.
+    /// A recurrent state cannot be rewound, so its prefix must match whole.
     fn usable(&self, prefix: &CachedPrefix, tokens: &[u32]) -> usize {
         match common_prefix(&prefix.tokens, tokens) {
             length if self.is_recurrent() && length < prefix.tokens.len() => 0,
@@ -223,11 +219,11 @@ impl Cache {
     /// False if the sequence must start again, and now holds nothing.
     pub fn cut(&mut self, blocks: &mut BlockTable, length: usize) -> bool {
         let backup = blocks.backup.take();
-        let mut spare = backup.map(|(state, _)| state);
+        let mut unused = backup.map(|(state, _)| state);
         let survives = match backup {
             _ if blocks.computed <= length => true,
             Some((_, position)) if position <= length => {
-                std::mem::swap(&mut blocks.state, &mut spare);
+                std::mem::swap(&mut blocks.state, &mut unused);
                 self.shorten(blocks, position);
                 true
             }
@@ -241,7 +237,7 @@ impl Cache {
                 true
             }
         };
-        self.release_state(spare);
+        self.release_state(unused);
         survives
     }
 
@@ -285,23 +281,20 @@ impl Cache {
             blocks,
             demand,
         });
-        self.keep_to_limits();
+        self.enforce_limits();
     }
 
     /// Lets go of what a job kept for itself.
     pub fn end_job(&mut self, job: JobId) {
-        let mut own = self
-            .prefixes
-            .iter_mut()
-            .filter(|prefix| prefix.job == job)
-            .peekable();
+        let own = self.prefixes.iter_mut().filter(|it| it.job == job);
+        let mut own = own.peekable();
         if own.peek().is_some() {
             own.for_each(|prefix| prefix.demand.by_owner = 0);
-            self.keep_to_limits();
+            self.enforce_limits();
         }
     }
 
-    fn keep_to_limits(&mut self) {
+    fn enforce_limits(&mut self) {
         let recurrent = self.is_recurrent();
         let most = if recurrent { MAX_SNAPSHOTS } else { MAX_CACHED };
         let (mut count, mut pages) = (0, FxHashSet::<PageId>::default());
@@ -346,7 +339,7 @@ impl Cache {
         }
     }
 
-    /// Cuts one kept prefix down to what is wanted of it.
+    /// Cuts one cached prefix down to its demand.
     fn trim(&mut self) -> bool {
         let is_long = |prefix: &CachedPrefix| prefix.demand.length() < prefix.tokens.len();
         let Some(index) = self.prefixes.iter().position(is_long) else {
@@ -368,7 +361,8 @@ impl Cache {
         true
     }
 
-    /// Spares the prefix in use and what unfinished jobs need: a smaller batch costs less.
+    /// Skips the newest prefix and those of unfinished jobs: a smaller batch costs less than
+    /// computing them again.
     fn evict_oldest(&mut self) -> bool {
         let mut older = self.prefixes.range(..self.prefixes.len().saturating_sub(1));
         let index = older.position(|prefix| prefix.demand.by_owner == 0);

@@ -52,7 +52,7 @@ impl GpuPlan {
     }
 }
 
-/// Refuses a prompt that the device could not be fed, as when the tokenizer is another model's.
+/// Refuses a prompt that the model cannot embed, as when the tokenizer is another model's.
 pub fn check_tokens(prompt: &[u32], vocabulary: usize) -> Result<()> {
     match prompt.iter().max() {
         None => Err(ErrorKind::InvalidInput.because("the prompt is empty")),
@@ -63,7 +63,7 @@ pub fn check_tokens(prompt: &[u32], vocabulary: usize) -> Result<()> {
     }
 }
 
-/// Holds a device's answers to what was asked, and cuts the padding from its logits.
+/// Checks a device's results against the requests, and cuts the padding from its logits.
 pub fn check_results(
     requests: &[ReadRequest],
     results: &mut [ReadResult],

@@ -11,9 +11,9 @@ const MAX_ANSWER_BYTES: usize = 32 << 10;
 const PRIOR_TRIALS: f32 = 8.0;
 /// Old trials fade, so that about this many count.
 const REMEMBERED_TRIALS: f32 = 200.0;
-/// What a token costs, in tokens, in a step that is bound by memory: its mask and its attention.
+/// The relative cost of a token in a memory-bound step, where only its mask and attention count.
 const FREE_TOKEN_COST: f32 = 0.2;
-const LEAST_CHANCE: f32 = 0.05;
+const MIN_CHANCE: f32 = 0.05;
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -21,7 +21,7 @@ struct Record {
     trials: f32,
 }
 
-/// What all jobs know together: earlier answers, and how often each kind of guess is right.
+/// Shared by all jobs: earlier answers, and how often each kind of guess is right.
 #[derive(Default)]
 pub struct Drafter {
     answers: Vec<u8>,
@@ -65,7 +65,7 @@ pub struct DraftBudget {
     /// Tokens in the step so far.
     pub load: usize,
     free: usize,
-    most: usize,
+    max_load: usize,
     /// One sequence's part of the fixed cost of a step, which a right guess saves.
     saving: f32,
 }
@@ -75,17 +75,17 @@ impl DraftBudget {
         Self {
             load,
             free: capabilities.free_tokens,
-            most: capabilities.max_step_tokens,
+            max_load: capabilities.max_step_tokens,
             saving: capabilities.free_tokens as f32 / sequences as f32,
         }
     }
 
-    /// Whether to feed `tokens` that are right with `chance`, at a further expected cost of `risk`.
+    /// Whether to draft `tokens` that are right with `chance`, at an extra expected cost of `risk`.
     pub fn pays(&self, chance: f32, tokens: usize, risk: f32) -> bool {
         let free = self.free.saturating_sub(self.load).min(tokens);
         let cost = free as f32 * FREE_TOKEN_COST + (tokens - free) as f32 + risk;
-        self.load + tokens <= self.most
-            && chance >= LEAST_CHANCE
+        self.load + tokens <= self.max_load
+            && chance >= MIN_CHANCE
             && chance * (tokens as f32 + self.saving) >= cost
     }
 }

@@ -10,11 +10,8 @@ const MAX_MENTIONS: usize = 8;
 pub fn value_in<'a>(prompt: &'a [u8], output: &[u8]) -> Option<&'a [u8]> {
     let before_quote = output.strip_suffix(b"\"").unwrap_or(output);
     let (earlier, key) = split_key(before_quote.strip_suffix(b"\": ")?)?;
-    let gap = previous_gap(prompt, earlier);
-    after_mentions(prompt, key).find_map(|rest| match gap {
-        Some(gap) => rest.strip_prefix(gap),
-        None => rest.strip_prefix(b": "),
-    })
+    let gap = previous_gap(prompt, earlier).unwrap_or(b": ");
+    after_mentions(prompt, key).find_map(|rest| rest.strip_prefix(gap))
 }
 
 /// What the prompt has between the previous key and its value.
@@ -28,10 +25,8 @@ fn previous_gap<'a>(prompt: &'a [u8], output: &[u8]) -> Option<&'a [u8]> {
             let start = value.split(|byte| b"\",".contains(byte)).next()?;
             after_mentions(prompt, key).find_map(|rest| {
                 let mut gaps = 1..rest.len().min(MAX_GAP + 1);
-                Some(
-                    &rest[..gaps
-                        .find(|&gap| !start.is_empty() && rest[gap..].starts_with(start))?],
-                )
+                let gap = gaps.find(|&gap| !start.is_empty() && rest[gap..].starts_with(start))?;
+                Some(&rest[..gap])
             })
         })
 }

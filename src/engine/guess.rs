@@ -1,4 +1,4 @@
-//! Guesses at what comes next, with no second model.
+//! Prompt-lookup drafting: guesses at what comes next, with no draft model.
 //!
 //! Text is matched as bytes, because the same words are split into other tokens after a quote
 //! than after a space.
@@ -90,7 +90,7 @@ pub struct Guess {
 /// The kinds of guess, whose rates of success are tracked apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Evidence {
-    /// What followed the last bytes where they stood before.
+    /// What followed an earlier occurrence of the last bytes.
     Copy {
         /// The base-2 logarithm of how many bytes match.
         match_size: u32,
@@ -161,13 +161,8 @@ pub fn guesses(own: &Transcript, answers: &[u8], allowed: &Allowed, output: &Out
     let mut votes = votes(own, answers);
     let closer = (votes.first())
         .filter(|vote| output.constraint().is_some() && ends_phrase(vote.bytes))
-        .and_then(|vote| {
-            closer(
-                allowed,
-                tokenizer,
-                may_start(vote.bytes, allowed, tokenizer),
-            )
-        });
+        .map(|vote| may_start(vote.bytes, allowed, tokenizer))
+        .and_then(|copy_allowed| closer(allowed, tokenizer, copy_allowed));
     votes.retain(|vote| may_start(vote.bytes, allowed, tokenizer));
     let total: usize = votes.iter().map(|vote| vote.weight).sum();
     let in_word = own.bytes.last().is_some_and(is_word);
@@ -190,10 +185,7 @@ pub fn guesses(own: &Transcript, answers: &[u8], allowed: &Allowed, output: &Out
             bytes: rest[..rest.len().min(GUESS_BYTES)].to_vec(),
             evidence: Evidence::Field,
         });
-    [copy, closer, mention, field]
-        .into_iter()
-        .flatten()
-        .collect()
+    Vec::from_iter([copy, closer, mention, field].into_iter().flatten())
 }
 
 /// The matches that go on with one word.
@@ -210,9 +202,8 @@ fn votes<'a>(own: &'a Transcript, answers: &'a [u8]) -> Vec<Vote<'a>> {
     let context = &own.bytes[..];
     let word = context.iter().rev().take_while(|it| is_word(it)).count();
     // The start of a word is looked for whatever stands before it.
-    let needle = &context[context
-        .len()
-        .saturating_sub(if word == 0 { 2 } else { word.min(3) })..];
+    let needle_length = if word == 0 { 2 } else { word.min(3) };
+    let needle = &context[context.len().saturating_sub(needle_length)..];
     let mut votes: FxHashMap<&[u8], Vote> = FxHashMap::default();
     for (text, is_own) in [(answers, false), (context, true)] {
         let skipped = text.len().saturating_sub(MAX_SEARCHED_BYTES);
@@ -247,7 +238,7 @@ fn votes<'a>(own: &'a Transcript, answers: &'a [u8]) -> Vec<Vote<'a>> {
     votes
 }
 
-/// How many last bytes two texts share. Where both then have a word's border, that counts as one.
+/// How many last bytes two texts share. A word boundary just before them in both adds one.
 fn match_length(a: &[u8], b: &[u8]) -> usize {
     let mut pairs = a.iter().rev().zip(b.iter().rev());
     let same = pairs.clone().take(MAX_MATCH_BYTES);

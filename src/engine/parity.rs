@@ -16,10 +16,7 @@ const NEAR_TIE: f64 = 0.25;
 pub fn check(gpu: &mut dyn Backend, cpu: &mut dyn Backend, tokenizer: &Tokenizer) -> Result<()> {
     let probe = tokenizer.with_bos(tokenizer.encode(PROBE)?);
     let mut tokens = probe.into_iter().cycle();
-    let most = gpu
-        .capabilities()
-        .max_step_tokens
-        .min(cpu.capabilities().max_step_tokens);
+    let most = (gpu.capabilities().max_step_tokens).min(cpu.capabilities().max_step_tokens);
     let mut start = 0;
     for length in STEPS.map(|length| length.min(most)) {
         let span = Span {

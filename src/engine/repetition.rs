@@ -25,9 +25,9 @@ pub fn last_rounds(tokens: &[u32]) -> Option<&[u32]> {
 
 /// Finds the loops that the constraint does not bound.
 ///
-/// Asking the constraint means reading the whole answer, and a loop that it bounds goes on. So it
-/// is asked about the rounds to come as well: while the same value is open and still bounded after
-/// them, so it is on the way there.
+/// Asking the constraint costs a pass over the whole answer, too much for each token of a bounded
+/// loop. So it is also asked about the answer with more rounds appended: if the same value is
+/// still open and bounded then, it is at every length in between.
 #[derive(Default)]
 pub struct LoopWatch(Option<BoundedLoop>);
 

@@ -26,7 +26,7 @@ impl Host {
     }
 }
 
-/// Feeds the sequences and hands them the answers. After an error none of them has moved.
+/// Computes the scheduled tokens and hands each sequence its results. On an error none advances.
 pub fn run_step(
     backend: &mut dyn Backend,
     transfers: Vec<Transfer>,
@@ -40,18 +40,18 @@ pub fn run_step(
             Transfer::State { from, to } => backend.copy_state(from, to)?,
         }
     }
-    let mut fed: Vec<&mut Sequence> = sequences.iter_mut().filter(|it| it.scheduled > 0).collect();
-    if fed.is_empty() {
+    let mut batch = Vec::from_iter(sequences.iter_mut().filter(|it| it.scheduled > 0));
+    if batch.is_empty() {
         return Ok(());
     }
     // Back ends attend once for neighbours that share their first pages.
-    fed.sort_by(|a, b| a.blocks.pages.cmp(&b.blocks.pages));
+    batch.sort_by(|a, b| a.blocks.pages.cmp(&b.blocks.pages));
     let step = Step {
-        spans: fed.iter().map(|sequence| span(sequence)).collect(),
+        spans: batch.iter().map(|sequence| span(sequence)).collect(),
     };
     backend.forward(&step)?;
 
-    let asking = fed.iter_mut().zip(&step.spans).collect();
+    let asking = batch.iter_mut().zip(&step.spans).collect();
     let requests = host.map(asking, |(sequence, span)| {
         sequence.requests(span.reads.len())
     });
@@ -61,20 +61,16 @@ pub fn run_step(
 
     let mut rest = &results[..];
     let answers = (step.spans.iter()).filter_map(|span| rest.split_off(..span.reads.len()));
-    host.map(
-        fed.into_iter().zip(answers).collect(),
-        |(sequence, results)| {
-            sequence.absorb(results, host == Host::Serial);
-        },
-    );
+    let answered = batch.into_iter().zip(answers).collect();
+    host.map(answered, |(sequence, results)| {
+        sequence.absorb(results, host == Host::Serial);
+    });
     Ok(())
 }
 
 fn span(sequence: &Sequence) -> Span {
-    let (start, end) = (
-        sequence.blocks.computed,
-        sequence.blocks.computed + sequence.scheduled,
-    );
+    let start = sequence.blocks.computed;
+    let end = start + sequence.scheduled;
     let blocks = sequence.blocks.beginning(end);
     Span {
         tokens: sequence.tokens()[start..end].to_vec(),

@@ -10,8 +10,8 @@ use super::{EngineSettings, JobId};
 use crate::backend::Capabilities;
 use crate::error::{Error, ErrorKind};
 
-/// Enough waiting lines to see what they share.
-const LEAST_QUEUE: usize = 16;
+/// Enough waiting requests to see what they share.
+const MIN_QUEUE: usize = 16;
 /// A GPU gains from this many sequences whatever its arithmetic, since each step has a fixed cost.
 const GPU_SEQUENCES: usize = 256;
 /// Room in a CPU step for prompts, beside each sequence's one token.
@@ -24,17 +24,17 @@ pub struct Scheduler {
     pub waiting: VecDeque<Sequence>,
     /// Sequences that have ended, and hold nothing.
     pub ended: Vec<Sequence>,
-    /// Each job that was started, with how many tokens it found computed.
+    /// Each job that was started, with its number of cached tokens.
     pub started: Vec<(JobId, usize)>,
     /// How many more sequences must run alone, after a step that failed.
     pub isolated: usize,
     capabilities: Capabilities,
     sharing: Sharing,
     max_sequences: usize,
-    /// Prompts fill a step up to this size. Going further would only keep more lines in memory.
+    /// Prompts fill a step up to this size. Going further would only keep more requests in memory.
     step_tokens: usize,
     /// Set when memory ran short, until a sequence leaves.
-    crowded: bool,
+    short_of_memory: bool,
 }
 
 impl Scheduler {
@@ -47,12 +47,8 @@ impl Scheduler {
             }
             asked => {
                 let sequences = asked.unwrap_or(saturating);
-                (
-                    sequences,
-                    saturating
-                        .max(sequences)
-                        .saturating_mul(TOKENS_PER_SEQUENCE),
-                )
+                let slots = saturating.max(sequences);
+                (sequences, slots.saturating_mul(TOKENS_PER_SEQUENCE))
             }
         };
         let max_sequences = sequences.clamp(1, capabilities.max_step_tokens);
@@ -67,12 +63,12 @@ impl Scheduler {
             sharing: Sharing::new(capabilities, settings),
             max_sequences,
             step_tokens: step_tokens.clamp(1, capabilities.max_step_tokens),
-            crowded: false,
+            short_of_memory: false,
         }
     }
 
     pub fn has_room(&self) -> bool {
-        self.waiting.len() + self.ended.len() < self.max_sequences.max(LEAST_QUEUE)
+        self.waiting.len() + self.ended.len() < self.max_sequences.max(MIN_QUEUE)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -96,7 +92,7 @@ impl Scheduler {
         self.waiting.retain(|sequence| sequence.job != job);
         for mut sequence in self.running.extract_if(.., |it| it.job == job) {
             self.cache.release(&mut sequence.blocks);
-            self.crowded = false;
+            self.short_of_memory = false;
         }
         self.cache.end_job(job);
     }
@@ -112,31 +108,31 @@ impl Scheduler {
 
     /// Sets `scheduled` of the running sequences, and returns the sum.
     pub fn plan(&mut self) -> usize {
-        self.make_room();
+        self.grow_or_preempt();
         let mut load = 0;
         for sequence in self.running.iter_mut().filter(|it| !it.is_prefilling()) {
-            load += feed(sequence, self.capabilities.max_step_tokens - load);
+            load += schedule(sequence, self.capabilities.max_step_tokens - load);
         }
         let budget = match load {
             0 => self.capabilities.max_step_tokens,
             _ => self.step_tokens,
         };
         for sequence in self.running.iter_mut().filter(|it| it.is_prefilling()) {
-            load += feed(sequence, budget.saturating_sub(load));
+            load += schedule(sequence, budget.saturating_sub(load));
         }
         let mut next = 0;
         while load < self.step_tokens && next < self.waiting.len() && self.takes_another() {
             match self.admit(next) {
                 Admission::Running => {
                     let sequence = self.running.last_mut().expect("it was just admitted");
-                    load += feed(sequence, budget - load);
+                    load += schedule(sequence, budget - load);
                 }
-                Admission::AfterLeader => next += 1,
+                Admission::AwaitsPrefix => next += 1,
                 Admission::NoRoom if self.running.is_empty() => {
                     let sequence = self.waiting.remove(next).expect("it is waiting");
                     self.refuse(sequence);
                 }
-                Admission::NoRoom => self.crowded = true,
+                Admission::NoRoom => self.short_of_memory = true,
             }
         }
         load
@@ -144,11 +140,13 @@ impl Scheduler {
 
     fn takes_another(&self) -> bool {
         self.running.is_empty()
-            || !self.crowded && self.isolated == 0 && self.running.len() < self.max_sequences
+            || !self.short_of_memory
+                && self.isolated == 0
+                && self.running.len() < self.max_sequences
     }
 
-    /// Gives each running sequence pages for its tokens, taking them from the youngest.
-    fn make_room(&mut self) {
+    /// Gives each running sequence pages for its tokens, preempting the youngest if need be.
+    fn grow_or_preempt(&mut self) {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
             let length = sequence.tokens().len();
@@ -157,7 +155,7 @@ impl Scheduler {
             } else {
                 let youngest = self.running.pop().expect("one is running");
                 self.requeue(youngest);
-                self.crowded = !self.running.is_empty();
+                self.short_of_memory = !self.running.is_empty();
             }
         }
     }
@@ -165,11 +163,9 @@ impl Scheduler {
     fn admit(&mut self, index: usize) -> Admission {
         let sequence = &self.waiting[index];
         let long_rope = needs_long_rope(sequence, &self.capabilities);
-        let Some(source) = self
-            .sharing
-            .source(sequence, long_rope, &self.running, &mut self.cache)
-        else {
-            return Admission::AfterLeader;
+        let (running, cache) = (&self.running, &mut self.cache);
+        let Some(source) = self.sharing.source(sequence, long_rope, running, cache) else {
+            return Admission::AwaitsPrefix;
         };
         let length = sequence.tokens().len();
         let mut blocks = self.cache.fork(source, length);
@@ -207,7 +203,7 @@ impl Scheduler {
 
     /// Adds drafts to a planned step of `load` tokens, and returns how many tokens they are.
     pub fn draft(&mut self, drafter: &Drafter, load: usize) -> usize {
-        // While other work can fill each step, a guess could only take a certain token's place.
+        // While other work can fill each step, a draft would only displace tokens that are needed.
         let full = load >= self.step_tokens && !self.waiting.is_empty()
             || self.running.len() >= self.capabilities.saturating_tokens;
         if full || self.isolated > 0 || !self.capabilities.forks {
@@ -240,7 +236,7 @@ impl Scheduler {
         budget.load - load
     }
 
-    /// After a step: drops from the cache what was taken back, and lets the finished go.
+    /// After a step: drops rolled-back tokens from the cache, and retires finished sequences.
     pub fn settle(&mut self) {
         for mut sequence in std::mem::take(&mut self.running) {
             let intact = sequence.take_intact();
@@ -248,7 +244,7 @@ impl Scheduler {
                 self.sharing.retire(&mut sequence, intact, &mut self.cache);
                 self.cache.release(&mut sequence.blocks);
                 self.ended.push(sequence);
-                self.crowded = false;
+                self.short_of_memory = false;
                 self.isolated = self.isolated.saturating_sub(1);
                 continue;
             }
@@ -260,7 +256,7 @@ impl Scheduler {
                 self.running.push(sequence);
             } else {
                 sequence.has_restarted = true;
-                self.crowded = false;
+                self.short_of_memory = false;
                 self.requeue(sequence);
             }
         }
@@ -270,7 +266,7 @@ impl Scheduler {
 enum Admission {
     Running,
     /// A running sequence is about to compute tokens that this one can share.
-    AfterLeader,
+    AwaitsPrefix,
     NoRoom,
 }
 
@@ -280,13 +276,13 @@ fn is_long(tokens: usize, capabilities: &Capabilities) -> bool {
         .is_some_and(|past| tokens > past)
 }
 
-/// As in transformers, the length at the next draw decides for every position before it.
+/// As in transformers, the length at the next draw picks the factors for all earlier positions.
 fn needs_long_rope(sequence: &Sequence, capabilities: &Capabilities) -> bool {
     is_long(sequence.reusable().len() + 1, capabilities)
 }
 
-/// Feeds up to `room` tokens, stopping where a snapshot is due.
-fn feed(sequence: &mut Sequence, room: usize) -> usize {
+/// Schedules up to `room` tokens, stopping where a snapshot is due.
+fn schedule(sequence: &mut Sequence, room: usize) -> usize {
     let to_mark =
         (sequence.marks.first()).map_or(usize::MAX, |mark| mark - sequence.blocks.computed);
     sequence.scheduled = sequence.pending().min(room).min(to_mark);

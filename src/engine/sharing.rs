@@ -1,8 +1,8 @@
-//! Finds the beginnings that lines share.
+//! Finds the prefixes that requests share.
 //!
-//! A transformer's sequence serves any beginning of itself, while it runs and once it is kept. A
-//! recurrent one serves only where it stopped for a snapshot, so those places are chosen ahead,
-//! from the lines that wait and the lines that came before.
+//! Any prefix of a transformer's sequence can be reused, while it runs and once it is cached. A
+//! recurrent state can be reused only where a snapshot was taken, so those positions (marks) are
+//! chosen ahead, by comparing with waiting and earlier prompts.
 
 use std::collections::VecDeque;
 
@@ -11,11 +11,11 @@ use super::sequence::{Sequence, Task};
 use super::{EngineSettings, JobId};
 use crate::backend::Capabilities;
 
-/// How many earlier prompts, and how many waiting ones, a new line is compared with.
+/// How many earlier prompts, and how many waiting ones, a new prompt is compared with.
 const NEIGHBOURS: usize = 16;
-/// Tokens for which a line waits a step.
+/// A sequence waits a step if it can then reuse this many more tokens.
 const WORTH_WAITING: usize = 8;
-/// Tokens for which a step is cut short and a state is copied.
+/// A snapshot cuts a step short and copies a state, so it must save this many tokens.
 const WORTH_A_SNAPSHOT: usize = 16;
 const MAX_MARKS: usize = 2;
 
@@ -38,7 +38,7 @@ impl Sharing {
         }
     }
 
-    /// The longest computed beginning of `sequence`. `None` if a longer one is on its way.
+    /// The longest computed prefix of `sequence`. `None` if a longer one is on its way.
     pub fn source(
         &self,
         sequence: &Sequence,
@@ -52,17 +52,11 @@ impl Sharing {
         };
         let mut source = cache.find(tokens, sequence.job, may_use);
         let mut coming = 0;
-        for other in running
-            .iter()
-            .filter(|other| may_use(other.job, &other.blocks))
-        {
+        for other in running.iter().filter(|it| may_use(it.job, &it.blocks)) {
             if self.recurrent {
                 let shares = |&&mark: &&usize| tokens.starts_with(&other.tokens()[..mark]);
-                coming = other
-                    .marks
-                    .iter()
-                    .filter(shares)
-                    .fold(coming, |a, &b| a.max(b));
+                let shared_marks = other.marks.iter().filter(shares);
+                coming = shared_marks.copied().fold(coming, usize::max);
                 continue;
             }
             let common = common_prefix(tokens, other.tokens());
@@ -74,17 +68,14 @@ impl Sharing {
         (coming < source.computed + WORTH_WAITING).then_some(source)
     }
 
-    /// Notes how much of a starting sequence other lines will want.
+    /// Notes how much of a starting sequence other requests will reuse.
     pub fn look_ahead(&mut self, sequence: &mut Sequence, waiting: &VecDeque<Sequence>) {
         let prompt = sequence.prompt();
-        // The last token of a prompt is always fed, for its logits.
+        // The last token of a prompt is always computed, for its logits.
         let reusable = &prompt[..prompt.len() - 1];
         let mut overlaps = Vec::new();
         if self.between_jobs {
-            let later = waiting
-                .iter()
-                .take(NEIGHBOURS)
-                .map(|it| (it.job, it.prompt()));
+            let later = (waiting.iter().take(NEIGHBOURS)).map(|it| (it.job, it.prompt()));
             let earlier = self.earlier_prompts.iter().map(|(job, it)| (*job, &it[..]));
             let others = later.chain(earlier).filter(|(job, _)| *job != sequence.job);
             overlaps.extend(others.map(|(_, other)| common_prefix(reusable, other)));
@@ -114,32 +105,30 @@ impl Sharing {
         if sequence.marks.first() == Some(&sequence.blocks.computed) {
             let mark = sequence.marks.remove(0);
             let is_own = sequence.comes_back() && mark + 1 == sequence.prompt().len();
-            let wanted = PrefixDemand {
+            let demand = PrefixDemand {
                 by_others: if mark <= sequence.shared { mark } else { 0 },
                 by_owner: if is_own { mark } else { 0 },
             };
-            cache.keep(sequence.job, sequence.tokens(), &sequence.blocks, wanted);
+            cache.keep(sequence.job, sequence.tokens(), &sequence.blocks, demand);
         }
     }
 
-    /// Keeps what others may want of a sequence that has ended, and of whose tokens the first
-    /// `intact` are still those that were fed.
+    /// Caches the reusable part of a finished sequence. Its first `intact` tokens have not changed
+    /// since they were computed.
     pub fn retire(&self, sequence: &mut Sequence, intact: usize, cache: &mut Cache) {
-        let blocks = sequence
-            .blocks
-            .beginning(intact.min(sequence.blocks.computed));
+        let computed = sequence.blocks.computed;
+        let blocks = sequence.blocks.beginning(intact.min(computed));
         let by_owner = match &sequence.task {
             Task::Generate(generation) if generation.awaits_choice() => blocks.computed,
             _ => 0,
         };
-        let possible =
-            self.forks && (!self.recurrent || blocks.computed == sequence.blocks.computed);
+        let possible = self.forks && (!self.recurrent || blocks.computed == computed);
         if possible && (by_owner > 0 || self.between_jobs && !self.recurrent) {
-            let wanted = PrefixDemand {
+            let demand = PrefixDemand {
                 by_others: sequence.shared.min(blocks.computed),
                 by_owner,
             };
-            cache.keep(sequence.job, sequence.tokens(), &blocks, wanted);
+            cache.keep(sequence.job, sequence.tokens(), &blocks, demand);
         }
     }
 }

@@ -30,10 +30,7 @@ pub fn join(base: &Uri, location: &str) -> String {
     } else if without_query(location).contains("://") {
         location.into()
     } else {
-        let folder = base
-            .path()
-            .rsplit_once('/')
-            .map_or("", |(folder, _)| folder);
+        let (folder, _) = base.path().rsplit_once('/').unwrap_or_default();
         format!("{scheme}://{authority}{folder}/{location}")
     }
 }
@@ -63,10 +60,7 @@ pub fn escape_segment(segment: &str) -> String {
 }
 
 pub fn escape_path(path: &str) -> String {
-    path.split('/')
-        .map(escape_segment)
-        .collect::<Vec<_>>()
-        .join("/")
+    Vec::from_iter(path.split('/').map(escape_segment)).join("/")
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use ureq::Body;
 use ureq::http::Response;
 
 const PAUSE_SECONDS: [u64; 5] = [1, 2, 4, 8, 8];
-const PASSING_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
+const TRANSIENT_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
 /// The hub's rate limit is reset every five minutes. A longer wait is the user's to decide.
 const MAX_WAIT_SECONDS: u64 = 600;
 
@@ -27,19 +27,17 @@ impl Backoff {
     }
 }
 
-pub fn status_may_pass(response: &Response<Body>) -> bool {
-    PASSING_STATUSES.contains(&response.status().as_u16())
+pub fn status_is_transient(response: &Response<Body>) -> bool {
+    TRANSIENT_STATUSES.contains(&response.status().as_u16())
 }
 
-pub fn error_may_pass(error: &ureq::Error) -> bool {
+pub fn error_is_transient(error: &ureq::Error) -> bool {
     use ureq::Error::*;
     match error {
         // rustls reports a certificate that it does not trust in this way.
         Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
-        _ => matches!(
-            error,
-            Timeout(_) | HostNotFound | ConnectionFailed | Protocol(_)
-        ),
+        Timeout(_) | HostNotFound | ConnectionFailed | Protocol(_) => true,
+        _ => false,
     }
 }
 

@@ -119,11 +119,8 @@ impl Cache {
         let mut names = Vec::new();
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.snapshot(commit).join(&folder))
-                .into_iter()
-                .flatten()
-                .flatten()
-            {
+            let entries = fs::read_dir(self.snapshot(commit).join(&folder));
+            for entry in entries.into_iter().flatten().flatten() {
                 let name = format!("{folder}{}", entry.file_name().to_string_lossy());
                 if entry.path().is_file() {
                     names.push(name);

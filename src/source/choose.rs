@@ -83,10 +83,8 @@ pub fn splits(name: &str) -> Vec<String> {
         let (front, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
         let (stem, number) = front.rsplit_once('-')?;
         let read = |digits: &str| {
-            digits
-                .parse::<u16>()
-                .ok()
-                .filter(|&value| value > 0 && digits.len() == 5)
+            let value = digits.parse::<u16>().ok()?;
+            (value > 0 && digits.len() == 5).then_some(value)
         };
         read(number).and(Some((stem, read(count)?)))
     };
@@ -103,11 +101,8 @@ pub fn entry<'a>(place: &str, names: &'a [String], quant: Option<&str>) -> Resul
     let all = || names.iter().map(String::as_str);
     let ggufs: Vec<&str> = all().filter(|name| is_whole_gguf(name)).collect();
     let with_quant = |quant| {
-        ggufs
-            .iter()
-            .copied()
-            .filter(|name| has_quant(name, quant))
-            .min_by_key(|name| (name.len(), *name))
+        let matching = ggufs.iter().copied().filter(|name| has_quant(name, quant));
+        matching.min_by_key(|name| (name.len(), *name))
     };
     if let Some(quant) = quant {
         return with_quant(quant).ok_or_else(|| {
@@ -156,10 +151,8 @@ fn no_entry(place: &str, names: &[String], candidates: &[&str]) -> Error {
     if !candidates.is_empty() {
         return several_models(place, candidates);
     }
-    if let Some(shard) = names
-        .iter()
-        .find(|name| name.ends_with(".safetensors") && name.contains("-of-"))
-    {
+    let is_shard = |name: &&String| name.ends_with(".safetensors") && name.contains("-of-");
+    if let Some(shard) = names.iter().find(is_shard) {
         return ErrorKind::MissingCompanionFile.because(format!(
             "{place} has {shard} but no model.safetensors.index.json"
         ));
@@ -210,12 +203,8 @@ mod tests {
             choose(names, Some("q8_0")).unwrap(),
             "Q8_0/m-Q8_0-00001-of-00002.gguf"
         );
-        assert!(
-            choose(names, Some("Q4_K"))
-                .unwrap_err()
-                .message
-                .contains("m-Q4_K_M.gguf")
-        );
+        let error = choose(names, Some("Q4_K")).unwrap_err();
+        assert!(error.message.contains("m-Q4_K_M.gguf"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::http::{self, Client, Response};
 use super::{Precheck, Progress, address, choose, local};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Tries in a row that may bring no new bytes.
+/// A download fails after this many tries in a row with no new bytes.
 const MAX_STALLS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const BUFFER_BYTES: usize = 256 << 10;
@@ -139,12 +139,9 @@ impl Download<'_> {
     fn receive_and_verify(&self, client: &Client) -> Result<()> {
         let (mut furthest, mut stalls) = (self.bytes_held(), 0);
         while let Received::CutOff(error) = self.receive(client)? {
-            stalls = if self.bytes_held() > furthest {
-                0
-            } else {
-                stalls + 1
-            };
-            furthest = furthest.max(self.bytes_held());
+            let held = self.bytes_held();
+            stalls = if held > furthest { 0 } else { stalls + 1 };
+            furthest = furthest.max(held);
             if stalls == MAX_STALLS {
                 return Err(error);
             }
@@ -254,10 +251,8 @@ impl Download<'_> {
         let (response, mut bytes) = self.request_rest(client)?;
         let response = http::accepted(self.url, response)?;
         if bytes == 0 && response.status() != 200 {
-            return Err(http::failure(
-                self.url,
-                format!("HTTP {}", response.status()),
-            ));
+            let cause = format!("HTTP {}", response.status());
+            return Err(http::failure(self.url, cause));
         }
         let total = self.size(client, &response, bytes)?;
         let partial = self.partial();
@@ -274,7 +269,7 @@ impl Download<'_> {
         }
         let mut reader = response.into_body().into_reader();
         let mut buffer = vec![0; BUFFER_BYTES];
-        // Each look reads the header from its start, so they come at doubling sizes.
+        // A precheck parses the header from its start, so it runs only when the size has doubled.
         let mut next_precheck = choose::is_weights(self.name).then_some(0);
         loop {
             client.report(Progress::Download {
@@ -305,10 +300,8 @@ impl Download<'_> {
     }
 
     fn cut_off(&self, bytes: u64, cause: io::Error) -> Received {
-        Received::CutOff(http::failure(
-            self.url,
-            format!("{cause} after {bytes} bytes; run again to resume"),
-        ))
+        let cause = format!("{cause} after {bytes} bytes; run again to resume");
+        Received::CutOff(http::failure(self.url, cause))
     }
 }
 

@@ -73,7 +73,7 @@ impl<'a> Client<'a> {
         loop {
             match accepted(url, self.get(url, &[])?)?.body_mut().read_to_vec() {
                 Ok(body) => return Ok(body),
-                Err(error) if backoff::error_may_pass(&error) => {
+                Err(error) if backoff::error_is_transient(&error) => {
                     self.wait(&mut backoff, failure(url, error), None)?
                 }
                 Err(error) => return Err(failure(url, error)),
@@ -130,13 +130,13 @@ impl<'a> Client<'a> {
         let mut backoff = Backoff::default();
         loop {
             match send().inspect(|_| self.reconnects.set(true)) {
-                Ok(response) if backoff::status_may_pass(&response) => {
+                Ok(response) if backoff::status_is_transient(&response) => {
                     let asked = backoff::asked_seconds(&response);
                     let wish = asked.map(|seconds| format!(", with a wait of {seconds} s asked"));
                     let cause = format!("HTTP {}{}", response.status(), wish.unwrap_or_default());
                     self.wait(&mut backoff, failure(url, cause), asked)?
                 }
-                Err(error) if self.reconnects.get() && backoff::error_may_pass(&error) => {
+                Err(error) if self.reconnects.get() && backoff::error_is_transient(&error) => {
                     self.wait(&mut backoff, failure(url, error), None)?
                 }
                 outcome => return outcome.map_err(|error| failure(url, error)),

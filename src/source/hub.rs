@@ -65,10 +65,7 @@ fn cached(name: &HubName, need: Need, cache: &Cache, offline: bool) -> Cached {
     let snapshot = cache.snapshot(&commit);
     let open = |names: &[String]| {
         let selection = Selection::new(name, names, need).ok()?;
-        let complete = selection
-            .companions
-            .iter()
-            .all(|name| snapshot.join(name).is_file());
+        let complete = (selection.companions.iter()).all(|name| snapshot.join(name).is_file());
         complete.then(|| selection.open(&snapshot, need).ok())?
     };
     match cache.listing(&commit).map(|listing| open(&listing)) {
@@ -146,10 +143,7 @@ impl Selection {
         let path = self.entry.as_ref().unwrap_or(&self.folder);
         let mut files = local::open(&snapshot.join(path), need)?;
         // People expect the folder, if it means the same model.
-        let folder = files
-            .folder
-            .as_ref()
-            .and_then(|folder| local::open(folder, need).ok());
+        let folder = (files.folder.as_ref()).and_then(|folder| local::open(folder, need).ok());
         if let Some(folder) = folder.filter(|folder| folder.weights == files.weights) {
             files.path = folder.path;
         }
@@ -172,7 +166,7 @@ struct Hub<'a> {
 }
 
 #[derive(Default)]
-struct FileFacts {
+struct FileMetadata {
     commit: Option<String>,
     checksum: Option<Checksum>,
     size: Option<u64>,
@@ -188,9 +182,9 @@ impl Hub<'_> {
         let Ok(response) = self.client.follow(Method::HEAD, &url, &[], |_| true) else {
             return Ok(files);
         };
-        // A server that lacks the whole repository says the same.
+        // A server that lacks the whole repository also answers 404.
         let config = self.name.folder_and_file().0 + "config.json";
-        if response.status() == 404 && self.facts(commit, &config).is_ok() {
+        if response.status() == 404 && self.metadata(commit, &config).is_ok() {
             // The cache may be read-only, and the mark only saves a request.
             self.cache.mark_absent(commit, &path).ok();
         }
@@ -265,19 +259,12 @@ impl Hub<'_> {
             http::failure(&url, format!("the answer is not a list of files: {error}"))
         })?;
         if !is_hash(&listing.sha, 40) {
-            return Err(http::failure(
-                &url,
-                format!("{:?} is not a commit", listing.sha),
-            ));
+            let cause = format!("{:?} is not a commit", listing.sha);
+            return Err(http::failure(&url, cause));
         }
-        let names = listing
-            .siblings
-            .into_iter()
-            .map(|sibling| sibling.rfilename);
-        Ok((
-            listing.sha,
-            names.filter(|name| stays_inside(name)).collect(),
-        ))
+        let names = listing.siblings.into_iter().map(|it| it.rfilename);
+        let names = names.filter(|name| stays_inside(name)).collect();
+        Ok((listing.sha, names))
     }
 
     /// As `list`, by asking for the file that was named and for those with standard names.
@@ -285,67 +272,57 @@ impl Hub<'_> {
         let (folder, file) = self.name.folder_and_file();
         let mut commit = None;
         let mut exists =
-            |name: &str| match self.facts(&self.name.revision, &format!("{folder}{name}")) {
-                Ok(facts) => {
-                    commit = commit.take().or(facts.commit);
+            |name: &str| match self.metadata(&self.name.revision, &format!("{folder}{name}")) {
+                Ok(metadata) => {
+                    commit = commit.take().or(metadata.commit);
                     Ok(Some(format!("{folder}{name}")))
                 }
                 Err(error) if error.kind == ErrorKind::HttpNotFound => Ok(None),
                 Err(error) => Err(error),
             };
         let entries = file.map_or(STANDARD_ENTRIES.to_vec(), |file| vec![file]);
-        let Some(entry) = entries
-            .into_iter()
-            .find_map(|entry| exists(entry).transpose())
-            .transpose()?
-        else {
+        let first = entries.into_iter().find_map(|it| exists(it).transpose());
+        let Some(entry) = first.transpose()? else {
             return Ok(None);
         };
         let mut names = Vec::new();
-        for companion in COMPANIONS
-            .into_iter()
-            .filter(|_| choose::has_companions(&entry))
-        {
-            names.extend(exists(companion)?);
+        if choose::has_companions(&entry) {
+            for companion in COMPANIONS {
+                names.extend(exists(companion)?);
+            }
         }
         names.push(entry);
         let commit = commit.ok_or_else(|| {
-            http::failure(
-                self.endpoint,
-                format!("it names no commit for {}", self.name),
-            )
+            let cause = format!("it names no commit for {}", self.name);
+            http::failure(self.endpoint, cause)
         })?;
         Ok(Some((commit, names)))
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
-        let (revision, file) = (
-            address::escape_segment(revision),
-            address::escape_path(file),
-        );
-        format!(
-            "{}/{}/resolve/{revision}/{file}",
-            self.endpoint, self.name.repository
-        )
+        let revision = address::escape_segment(revision);
+        let file = address::escape_path(file);
+        let (endpoint, repository) = (self.endpoint, &self.name.repository);
+        format!("{endpoint}/{repository}/resolve/{revision}/{file}")
     }
 
     /// The hub's own headers come with its redirect; the ETag of the storage behind it is no checksum.
-    fn facts(&self, revision: &str, file: &str) -> Result<FileFacts> {
+    fn metadata(&self, revision: &str, file: &str) -> Result<FileMetadata> {
         let url = self.url(revision, file);
-        let mut facts = FileFacts::default();
+        let mut metadata = FileMetadata::default();
         let response = self.client.follow(Method::HEAD, &url, &[], |response| {
             let header = |name| http::header(response, name);
             let commit = header("x-repo-commit").filter(|commit| is_hash(commit, 40));
-            facts.commit = facts.commit.take().or(commit.map(Into::into));
-            facts.checksum = header("x-linked-etag")
+            metadata.commit = metadata.commit.take().or(commit.map(Into::into));
+            metadata.checksum = header("x-linked-etag")
                 .or_else(|| header("etag"))
                 .and_then(Checksum::from_etag);
-            facts.size = facts.size.or(http::announced_size(response));
-            facts.checksum.is_none()
+            metadata.size = metadata.size.or(http::announced_size(response));
+            metadata.checksum.is_none()
                 && header("location")
                     .is_some_and(|next| next.starts_with('/') || next.starts_with(self.endpoint))
         })?;
-        http::accepted(&url, response).map(|_| facts)
+        http::accepted(&url, response).map(|_| metadata)
     }
 
     fn download(&self, commit: &str, file: &str) -> Result<()> {
@@ -354,7 +331,7 @@ impl Hub<'_> {
             return Ok(());
         }
         let url = self.url(commit, file);
-        let FileFacts { checksum, size, .. } = self.facts(commit, file)?;
+        let FileMetadata { checksum, size, .. } = self.metadata(commit, file)?;
         let blob = checksum
             .as_ref()
             .map_or_else(|| download::key(&url), |checksum| checksum.hex().into());

@@ -66,12 +66,10 @@ fn open_folder(folder: &Path, need: Need) -> Result<ModelFiles> {
     if !choose::has_companions(entry) && ggufs.len() > 1 {
         return Err(choose::several_models(&place, &ggufs));
     }
-    let ModelFiles {
-        weights, digest, ..
-    } = open_file(&folder.join(entry))?;
+    let files = open_file(&folder.join(entry))?;
     Ok(ModelFiles {
-        weights,
-        digest,
+        weights: files.weights,
+        digest: files.digest,
         ..without_weights
     })
 }
@@ -103,12 +101,7 @@ fn open_file(path: &Path) -> Result<ModelFiles> {
         .or(name
             .ends_with(".safetensors")
             .then_some(Container::Safetensors));
-    let beside = |names: Vec<String>| {
-        names
-            .iter()
-            .map(|name| sibling(path, name))
-            .collect::<Result<Vec<_>>>()
-    };
+    let beside = |names: Vec<String>| siblings(path, &names);
     let weights = if choose::is_index(&name) {
         WeightFiles::Safetensors(beside(shards_beside(path)?)?)
     } else if container == Some(Container::Gguf) {
@@ -147,7 +140,7 @@ fn with_other_shards(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
     if name.contains("-of-") && index.is_file() {
         let names = shards_beside(&index)?;
         if names.iter().any(|shard| shard == name) {
-            return names.iter().map(|shard| sibling(&index, shard)).collect();
+            return siblings(&index, &names);
         }
     }
     Ok(vec![path.into()])
@@ -164,10 +157,7 @@ pub fn shards(index: &Path, present: &[String]) -> Result<Vec<String>> {
     struct Index {
         weight_map: HashMap<String, String>,
     }
-    let names: BTreeSet<String> = read_json::<Index>(index)?
-        .weight_map
-        .into_values()
-        .collect();
+    let names = BTreeSet::from_iter(read_json::<Index>(index)?.weight_map.into_values());
     let fault = match names.iter().find(|name| !stays_inside(name)) {
         Some(name) => format!("names {name:?}, which is outside the model's folder"),
         None if names.is_empty() => "names no tensors".into(),
@@ -179,13 +169,13 @@ pub fn shards(index: &Path, present: &[String]) -> Result<Vec<String>> {
     Err(ErrorKind::InvalidModelFile.because(format!("{} {fault}", index.display())))
 }
 
-fn sibling(path: &Path, name: &str) -> Result<PathBuf> {
-    let sibling = path.with_file_name(name);
-    if !sibling.is_file() {
+fn siblings(path: &Path, names: &[String]) -> Result<Vec<PathBuf>> {
+    let is_missing = |name: &&String| !path.with_file_name(name).is_file();
+    if let Some(name) = names.iter().find(is_missing) {
         return Err(ErrorKind::MissingCompanionFile
             .because(format!("{} needs {name} beside it", path.display())));
     }
-    Ok(sibling)
+    Ok(names.iter().map(|name| path.with_file_name(name)).collect())
 }
 
 fn parent(path: &Path) -> &Path {
@@ -240,12 +230,8 @@ mod tests {
         ] {
             let index = format!(r#"{{"weight_map": {{"w": "{name}"}}}}"#);
             let folder = folder(&[("model.safetensors.index.json", &index)]);
-            assert!(
-                open(folder.path(), Need::Model)
-                    .unwrap_err()
-                    .message
-                    .contains("outside")
-            );
+            let error = open(folder.path(), Need::Model).unwrap_err();
+            assert!(error.message.contains("outside"));
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use super::address::without_credentials;
+use super::address::{without_credentials, without_query};
 use super::files::stays_inside;
 use crate::error::{ErrorKind, Result};
 
@@ -77,11 +77,8 @@ pub fn names_a_file(path: &str) -> bool {
 
 /// A mistyped path must not become a request to the hub.
 fn looks_local(model: &str) -> bool {
-    names_a_file(model)
-        || model
-            .split('/')
-            .next()
-            .is_some_and(|first| Path::new(first).is_dir())
+    let (first, _) = split(model, '/');
+    names_a_file(model) || Path::new(first).is_dir()
 }
 
 impl HubName {
@@ -114,11 +111,7 @@ impl HubName {
 
     /// `/org/repo[/{resolve,blob,tree}/REVISION[/path]]`, as copied from a browser.
     fn from_page(text: &str) -> Option<Self> {
-        let text = text
-            .strip_prefix('/')?
-            .split(['?', '#'])
-            .next()?
-            .trim_end_matches('/');
+        let text = without_query(text.strip_prefix('/')?).trim_end_matches('/');
         let parts: Vec<_> = text
             .splitn(5, '/')
             .map(|part| percent_decode_str(part).decode_utf8_lossy())
@@ -247,11 +240,8 @@ mod tests {
             "hf://a/b:Q8_0/c.gguf",
             "s3://a/b",
         ] {
-            assert_eq!(
-                parse(model).unwrap_err().kind,
-                ErrorKind::InvalidFormat,
-                "{model}"
-            );
+            let error = parse(model).unwrap_err();
+            assert_eq!(error.kind, ErrorKind::InvalidFormat, "{model}");
         }
     }
 }

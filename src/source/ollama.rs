@@ -45,12 +45,7 @@ pub fn resolve(name: &str) -> Result<ModelFiles> {
         ))
         })?;
     let manifest: Manifest = read_json(&store.join(&relative))?;
-    let layer = |kind| {
-        manifest
-            .layers
-            .iter()
-            .find(|layer| layer.media_type == kind)
-    };
+    let layer = |kind| manifest.layers.iter().find(|it| it.media_type == kind);
     if layer(ADAPTER_LAYER).is_some() {
         return Err(ErrorKind::InvalidModelFile.because(format!(
             "{name} has a LoRA adapter, which tenon cannot apply; merge it into the weights first"
@@ -64,10 +59,8 @@ pub fn resolve(name: &str) -> Result<ModelFiles> {
                 "Ollama's manifest for {name} names no local GGUF file"
             ))
         })?;
-    local::open(
-        &store.join("blobs").join(format!("sha256-{hash}")),
-        Need::Model,
-    )
+    let blob = store.join("blobs").join(format!("sha256-{hash}"));
+    local::open(&blob, Need::Model)
 }
 
 /// Adds advice where a path that is not there reads like one of Ollama's names.

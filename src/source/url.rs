@@ -62,9 +62,9 @@ pub fn resolve(
         }
         (precheck.settings)(&ModelFiles::without_weights(&folder))?;
     }
-    choose::splits(entry)
-        .iter()
-        .try_for_each(|split| get(split))?;
+    for split in choose::splits(entry) {
+        get(&split)?;
+    }
     let path = folder.join(entry);
     if choose::is_index(entry) {
         local::shards(&path, &[])?

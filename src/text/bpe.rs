@@ -193,11 +193,9 @@ impl<'a> Merger<'a> {
                 continue;
             }
             for &byte in bytes {
-                self.tokens.push(
-                    self.vocabulary
-                        .byte_token(byte)
-                        .ok_or_else(|| missing_byte(byte, word))?,
-                );
+                let token = self.vocabulary.byte_token(byte);
+                let token = token.ok_or_else(|| missing_byte(byte, word))?;
+                self.tokens.push(token);
             }
         }
         if self.seen.len() == MAX_REMEMBERED_WORDS {
@@ -210,13 +208,11 @@ impl<'a> Merger<'a> {
     fn merge(&mut self, word: &[u8]) {
         let by_character = self.bpe.joinable.is_some();
         self.symbols.clear();
-        self.symbols.resize(
-            word.len(),
-            Symbol {
-                previous: NONE,
-                end: NONE,
-            },
-        );
+        let absent = Symbol {
+            previous: NONE,
+            end: NONE,
+        };
+        self.symbols.resize(word.len(), absent);
         let (mut previous, mut start) = (NONE, 0);
         for unit in word.chunk_by(|_, &next| by_character && is_continuation(next)) {
             let end = start + unit.len() as u32;
@@ -227,11 +223,8 @@ impl<'a> Merger<'a> {
         while let Some(Reverse((_, start, end))) = self.queue.pop() {
             // Symbols only grow, so two that still span this range are the two that were offered.
             let left = self.symbols[start as usize];
-            let Some(right) = self
-                .symbols
-                .get_mut(left.end as usize)
-                .filter(|right| right.end == end)
-            else {
+            let right = self.symbols.get_mut(left.end as usize);
+            let Some(right) = right.filter(|right| right.end == end) else {
                 continue;
             };
             right.end = NONE;

@@ -38,7 +38,7 @@ pub struct Encoder {
 pub enum Method {
     Bpe {
         spelling: Spelling,
-        composes: bool,
+        nfc: bool,
         splitters: Vec<Splitter>,
         bpe: Bpe,
     },
@@ -48,14 +48,12 @@ pub enum Method {
 impl Encoder {
     /// As the model's publisher would. The text starts the input if `tokens` is empty.
     pub fn encode(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        let (spelling, composes) = match &self.method {
-            Method::Bpe {
-                spelling, composes, ..
-            } => (*spelling, *composes),
+        let (spelling, nfc) = match &self.method {
+            Method::Bpe { spelling, nfc, .. } => (*spelling, *nfc),
             Method::Library(library) => return library.encode(text, tokens),
         };
         let mut text = Cow::Borrowed(text);
-        if composes && is_nfc_quick(text.chars()) != IsNormalized::Yes {
+        if nfc && is_nfc_quick(text.chars()) != IsNormalized::Yes {
             text = Cow::Owned(text.nfc().collect());
         }
         if spelling == Spelling::Pieces && text.contains(SPACE_SIGN) {

@@ -65,12 +65,8 @@ impl Library {
     ) -> Result<()> {
         let first = tokens.len();
         let encoded = str::from_utf8(bytes).is_ok_and(|text| self.encode(text, tokens).is_ok());
-        if encoded
-            && tokens[first..]
-                .iter()
-                .flat_map(|&token| vocabulary.bytes(token))
-                .eq(bytes)
-        {
+        let spelled = tokens[first..].iter().flat_map(|&id| vocabulary.bytes(id));
+        if encoded && spelled.eq(bytes) {
             return Ok(());
         }
         tokens.truncate(first);

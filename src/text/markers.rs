@@ -49,11 +49,6 @@ impl Marker {
     }
 }
 
-pub enum Part<'a> {
-    Text(&'a str),
-    Token(u32),
-}
-
 pub struct Markers {
     markers: Vec<Marker>,
     finder: AhoCorasick,
@@ -88,12 +83,14 @@ impl Markers {
         (found.len() == spelling.len()).then(|| self.markers[found.pattern()].id)
     }
 
-    /// Cuts `text` at the markers that are `wanted`. No part is empty.
-    pub fn split<'a>(
+    /// Appends the markers of `text` that are `wanted`. `plain` encodes each non-empty stretch
+    /// around them.
+    pub fn encode<'a>(
         &self,
         text: &'a str,
         wanted: impl Fn(&Marker) -> bool,
-        mut take: impl FnMut(Part<'a>) -> Result<()>,
+        tokens: &mut Vec<u32>,
+        plain: impl Fn(&'a str, &mut Vec<u32>) -> Result<()>,
     ) -> Result<()> {
         let is_word = |character: char| character.is_alphanumeric() || character == '_';
         let mut done = 0;
@@ -111,9 +108,9 @@ impl Markers {
                 &before[done..]
             };
             if !between.is_empty() {
-                take(Part::Text(between))?;
+                plain(between, tokens)?;
             }
-            take(Part::Token(marker.id))?;
+            tokens.push(marker.id);
             let rest = match marker.eats_space_after {
                 true => after.trim_start(),
                 false => after,
@@ -121,7 +118,7 @@ impl Markers {
             done = text.len() - rest.len();
         }
         if done < text.len() {
-            take(Part::Text(&text[done..]))?;
+            plain(&text[done..], tokens)?;
         }
         Ok(())
     }

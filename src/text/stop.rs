@@ -18,12 +18,9 @@ pub struct Scanned {
 impl StopStrings {
     /// An empty string stops nothing.
     pub fn new(stops: &[String]) -> Self {
+        let stops = stops.iter().filter(|stop| !stop.is_empty());
         Self {
-            stops: stops
-                .iter()
-                .filter(|stop| !stop.is_empty())
-                .cloned()
-                .collect(),
+            stops: stops.cloned().collect(),
             held: String::new(),
         }
     }
@@ -41,11 +38,7 @@ impl StopStrings {
                 stopped: true,
             };
         }
-        let could_stop = |&start: &usize| {
-            self.stops
-                .iter()
-                .any(|stop| stop.starts_with(&text[start..]))
-        };
+        let could_stop = |&at: &usize| self.stops.iter().any(|stop| stop.starts_with(&text[at..]));
         if let Some(start) = text.char_indices().map(|(start, _)| start).find(could_stop) {
             self.held = text.split_off(start);
         }
@@ -76,13 +69,8 @@ mod tests {
         let mut stops = StopStrings::new(&["END".into()]);
         assert_eq!(stops.push("an E").text, "an ");
         assert_eq!(stops.push("Nd EN").text, "ENd ");
-        assert_eq!(
-            stops.push("D more"),
-            Scanned {
-                text: String::new(),
-                stopped: true
-            }
-        );
+        let last = stops.push("D more");
+        assert!(last.stopped && last.text.is_empty());
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::encoder::Encoder;
 use super::load::{self, Declared, Parts};
-use super::markers::{Marker, Markers, Part};
+use super::markers::{Marker, Markers};
 use super::vocabulary::{Kind, Vocabulary};
 use crate::error::{ErrorKind, Result};
 use crate::source::ModelFiles;
@@ -48,23 +48,17 @@ impl Tokenizer {
     }
 
     pub(super) fn new(parts: Parts, declared: Declared) -> Result<Self> {
-        let Parts {
-            vocabulary,
-            encoder,
-            mut markers,
-            bos,
-            adds_bos,
-        } = parts;
+        let mut markers = parts.markers;
         markers.retain(|marker| !marker.spelling.is_empty());
         markers.sort_by_key(|marker| marker.id);
         let (control, added) = markers.into_iter().partition(|marker| marker.control);
         let mut tokenizer = Self {
-            vocabulary,
-            encoder,
+            vocabulary: parts.vocabulary,
+            encoder: parts.encoder,
             control: Markers::new(control)?,
             added: Markers::new(added)?,
             declared_bos: None,
-            adds_bos: declared.adds_bos.unwrap_or(adds_bos),
+            adds_bos: declared.adds_bos.unwrap_or(parts.adds_bos),
             end_tokens: Vec::new(),
             declared_ends: Vec::new(),
         };
@@ -72,7 +66,7 @@ impl Tokenizer {
         let exists = |token: &u32| (*token as usize) < tokenizer.vocabulary_size();
         let bos = named(&declared.bos_spelling)
             .or(declared.bos)
-            .or(bos)
+            .or(parts.bos)
             .filter(exists);
         let known_ends = END_SPELLINGS
             .iter()
@@ -112,15 +106,11 @@ impl Tokenizer {
         // `Pieces` reads these bytes as they are.
         let vocabulary = Vocabulary::new(Spelling::Pieces, tokens.into_iter());
         let spelling = Spelling::ByteLevel;
-        let bpe = bpe::Bpe::new(
-            &vocabulary,
-            spelling,
-            bpe::Ranks::ByToken((0..end.id).collect()),
-            false,
-        );
+        let ranks = bpe::Ranks::ByToken((0..end.id).collect());
+        let bpe = bpe::Bpe::new(&vocabulary, spelling, ranks, false);
         let method = encoder::Method::Bpe {
             spelling,
-            composes: false,
+            nfc: false,
             splitters: Vec::new(),
             bpe,
         };
@@ -157,32 +147,14 @@ impl Tokenizer {
         restore: impl Fn(&'a str) -> Cow<'a, str>,
     ) -> Result<Vec<u32>> {
         let mut tokens = Vec::new();
-        self.control.split(
-            text,
-            |_| true,
-            |part| {
-                match part {
-                    Part::Token(token) => tokens.push(token),
-                    Part::Text(text) => self.push_plain(&restore(text), &mut tokens)?,
-                }
-                Ok(())
-            },
-        )?;
+        let encode = |text, tokens: &mut _| self.push_plain(&restore(text), tokens);
+        self.control.encode(text, |_| true, &mut tokens, encode)?;
         Ok(tokens)
     }
 
     fn push_plain(&self, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        self.added.split(
-            text,
-            |_| true,
-            |part| {
-                match part {
-                    Part::Token(token) => tokens.push(token),
-                    Part::Text(text) => self.encoder.encode(&self.vocabulary, text, tokens)?,
-                }
-                Ok(())
-            },
-        )
+        let encode = |text, tokens: &mut _| self.encoder.encode(&self.vocabulary, text, tokens);
+        self.added.encode(text, |_| true, tokens, encode)
     }
 
     /// Plain text in the middle of an output: nothing is normalized and no space is put in front,
@@ -192,19 +164,13 @@ impl Tokenizer {
         let exact = |marker: &Marker| {
             marker.is_literal() && self.token_bytes(marker.id) == marker.spelling.as_bytes()
         };
+        let (encoder, vocabulary) = (&self.encoder, &self.vocabulary);
+        let plain =
+            |text: &str, tokens: &mut _| encoder.encode_exact(vocabulary, text.as_bytes(), tokens);
         for chunk in bytes.utf8_chunks() {
-            self.added.split(chunk.valid(), exact, |part| {
-                match part {
-                    Part::Token(token) => tokens.push(token),
-                    Part::Text(text) => {
-                        self.encoder
-                            .encode_exact(&self.vocabulary, text.as_bytes(), &mut tokens)?
-                    }
-                }
-                Ok(())
-            })?;
-            self.encoder
-                .encode_exact(&self.vocabulary, chunk.invalid(), &mut tokens)?;
+            self.added
+                .encode(chunk.valid(), exact, &mut tokens, plain)?;
+            encoder.encode_exact(vocabulary, chunk.invalid(), &mut tokens)?;
         }
         Ok(tokens)
     }

@@ -170,19 +170,13 @@ impl Vocabulary {
     }
 
     pub fn kind(&self, token: u32) -> Kind {
-        self.kinds
-            .get(token as usize)
-            .copied()
-            .unwrap_or(Kind::Unused)
+        *self.kinds.get(token as usize).unwrap_or(&Kind::Unused)
     }
 
     /// The `Text` token with these bytes.
     pub fn find(&self, bytes: &[u8]) -> Option<u32> {
-        self.index
-            .find(FxBuildHasher.hash_one(bytes), |&token| {
-                self.bytes(token) == bytes
-            })
-            .copied()
+        let same = |&token: &u32| self.bytes(token) == bytes;
+        (self.index.find(FxBuildHasher.hash_one(bytes), same)).copied()
     }
 
     pub fn byte_token(&self, byte: u8) -> Option<u32> {

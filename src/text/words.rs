@@ -27,10 +27,7 @@ impl Splitter {
     /// `None` if the pattern needs a backtracking engine.
     pub fn new(pattern: &str) -> Option<Self> {
         // The automaton would read a possessive quantifier as a repeated one.
-        if ["?+", "*+", "++"]
-            .iter()
-            .any(|possessive| pattern.contains(possessive))
-        {
+        if ["?+", "*+", "++"].iter().any(|it| pattern.contains(it)) {
             return None;
         }
         let patterns = pattern
@@ -41,18 +38,15 @@ impl Splitter {
             return None;
         }
         let mut cache = automaton.create_cache();
+        let input = Input::new("").anchored(Anchored::Yes);
         let mut can_start = [false; 256];
         for byte in 0..=u8::MAX {
             // Stepping into a character would build large states that most text never needs.
             can_start[usize::from(byte)] = byte >= 0xc0
                 || byte.is_ascii() && {
-                    let start = automaton
-                        .start_state_forward(&mut cache, &Input::new("").anchored(Anchored::Yes))
-                        .ok()?;
-                    !automaton
-                        .next_state(&mut cache, start, byte)
-                        .ok()?
-                        .is_dead()
+                    let start = automaton.start_state_forward(&mut cache, &input).ok()?;
+                    let next = automaton.next_state(&mut cache, start, byte).ok()?;
+                    !next.is_dead()
                 };
         }
         Some(Self {

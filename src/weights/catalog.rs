@@ -66,12 +66,8 @@ impl Catalog {
     pub fn shaped(&self, name: &str, shape: &[usize]) -> Result<&Tensor, WeightError> {
         let tensor = self.get(name)?;
         let counts = |size: &&usize| **size != 1;
-        if tensor
-            .shape
-            .iter()
-            .filter(counts)
-            .ne(shape.iter().filter(counts))
-        {
+        let found = tensor.shape.iter().filter(counts);
+        if found.ne(shape.iter().filter(counts)) {
             return Err(WeightError::WrongShape {
                 name: name.to_owned(),
                 found: tensor.shape.clone(),

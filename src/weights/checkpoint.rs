@@ -1,4 +1,4 @@
-//! An opened model: its header, and its tensors by one naming.
+//! An opened model: its header, and its tensors under container-independent names.
 
 use std::sync::Arc;
 
@@ -66,18 +66,9 @@ impl Checkpoint {
     }
 
     fn module(&self, (layer, part): Name) -> String {
-        let Header {
-            architecture,
-            container,
-            ..
-        } = self.header;
-        let spelling = match architecture
-            .family()
-            .folder
-            .names
-            .iter()
-            .find(|(it, _)| *it == part)
-        {
+        let (architecture, container) = (self.header.architecture, self.header.container);
+        let own_names = architecture.family().folder.names;
+        let spelling = match own_names.iter().find(|(it, _)| *it == part) {
             Some((_, own)) if !self.is_gguf() => own,
             _ => part.spelling(container),
         };
@@ -103,10 +94,10 @@ impl Checkpoint {
 
     /// The tensor that holds a module's numbers: some are stored under the module's own name.
     fn main_tensor(&self, module: &str) -> Option<String> {
-        let names = [".weight", "", ".qweight"]
-            .into_iter()
+        let mut names = [".weight", "", ".qweight"]
+            .iter()
             .map(|suffix| format!("{module}{suffix}"));
-        names.into_iter().find(|name| self.catalog.contains(name))
+        names.find(|name| self.catalog.contains(name))
     }
 
     fn read(&self, module: &str, shape: &[usize]) -> Result<Weight, WeightError> {
@@ -125,10 +116,8 @@ impl Checkpoint {
     fn has_centred_norms(&self) -> bool {
         // MLX adds the 1 when it converts Qwen3.5, and turns the convolution into [channels, taps, 1].
         let converted = || {
-            let convolution = self.catalog.get(&format!(
-                "{}.weight",
-                self.module((0, Part::DeltaConvolution))
-            ));
+            let module = self.module((0, Part::DeltaConvolution));
+            let convolution = self.catalog.get(&format!("{module}.weight"));
             convolution.is_ok_and(|tensor| tensor.shape.last() == Some(&1))
         };
         !self.is_gguf() && self.header.architecture.family().folder.centred_norms && !converted()

@@ -28,14 +28,10 @@ pub fn weight(format: Format, [rows, columns]: [usize; 2], seed: u64) -> Weight 
             return Weight::Dense(floats(float, [rows, columns], [-limit, limit], seeds));
         }
         Format::Block(format) => {
-            let data = records(
-                rows * columns / format.weights(),
-                format.bytes(),
-                seeds,
-                |block, generator| {
-                    set_scales(format, block, deviation * (0.5 + generator.random::<f32>()));
-                },
-            );
+            let blocks = rows * columns / format.weights();
+            let data = records(blocks, format.bytes(), seeds, |block, generator| {
+                set_scales(format, block, deviation * (0.5 + generator.random::<f32>()));
+            });
             return Weight::Block(Block {
                 format,
                 rows,
@@ -54,10 +50,8 @@ pub fn weight(format: Format, [rows, columns]: [usize; 2], seed: u64) -> Weight 
         Format::Mlx { .. } => {
             let bias_range = scale_range.map(|scale| scale * (1.0 - levels) / 2.0);
             let biases = floats(FloatType::Bf16, [rows, groups], bias_range, seeds);
-            (
-                Packing::Mlx { biases },
-                floats(FloatType::Bf16, [rows, groups], scale_range, seeds),
-            )
+            let scales = floats(FloatType::Bf16, [rows, groups], scale_range, seeds);
+            (Packing::Mlx { biases }, scales)
         }
         Format::Gptq { act_order, .. } => {
             let zeros = records(groups * rows, 1, seeds, |zero, _| zero[0] >>= 8 - bits);
@@ -66,18 +60,14 @@ pub fn weight(format: Format, [rows, columns]: [usize; 2], seed: u64) -> Weight 
                 order.shuffle(seeds);
                 order.into()
             });
-            (
-                Packing::Gptq { zeros, order },
-                floats(FloatType::F16, [groups, rows], scale_range, seeds),
-            )
+            let scales = floats(FloatType::F16, [groups, rows], scale_range, seeds);
+            (Packing::Gptq { zeros, order }, scales)
         }
         _ => {
             assert!(rows.is_multiple_of(8), "{rows} rows do not fit {format}");
             let zeros = records(groups, rows / 2, seeds, |_, _| ());
-            (
-                Packing::Awq { zeros },
-                floats(FloatType::F16, [groups, rows], scale_range, seeds),
-            )
+            let scales = floats(FloatType::F16, [groups, rows], scale_range, seeds);
+            (Packing::Awq { zeros }, scales)
         }
     };
     let codes = records(rows, columns * bits / 8, seeds, |_, _| ());

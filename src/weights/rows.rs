@@ -19,26 +19,26 @@ impl Weight {
                 format,
             });
         }
-        let share = Share { range, of: rows };
+        let slice = RowSlice { range, of: rows };
         Ok(match self {
-            Self::Dense(dense) => Self::Dense(share.of_rows(dense)),
+            Self::Dense(dense) => Self::Dense(slice.of_rows(dense)),
             Self::Block(block) => Self::Block(Block {
-                rows: share.range.len(),
-                data: share.view(&block.data),
+                rows: slice.range.len(),
+                data: slice.view(&block.data),
                 ..*block
             }),
-            Self::Decomposed(packed) => Self::Decomposed(share.of_packed(packed)),
+            Self::Decomposed(packed) => Self::Decomposed(slice.of_packed(packed)),
         })
     }
 }
 
 /// The same fraction of each array that makes up a weight.
-struct Share {
+struct RowSlice {
     range: Range<usize>,
     of: usize,
 }
 
-impl Share {
+impl RowSlice {
     fn within(&self, bytes: usize) -> Range<usize> {
         bytes * self.range.start / self.of..bytes * self.range.end / self.of
     }
@@ -48,7 +48,7 @@ impl Share {
             .expect("a share lies within the whole")
     }
 
-    /// Copies the share out of each of the `lines` equal parts of `data`.
+    /// Copies the slice out of each of the `lines` equal parts of `data`.
     fn gather(&self, data: &Bytes, lines: usize) -> Bytes {
         let parts = data
             .chunks(data.len() / lines)

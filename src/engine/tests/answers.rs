@@ -7,24 +7,20 @@ use serde_json::{Value, json};
 
 use super::fake::hash;
 use super::*;
-use crate::constraint::{Compiler, Preamble, Spec, Task};
-use crate::error::RefusalKind;
+use crate::constraint::Preamble;
+use crate::constraint::Task::{self, Creating, Extracting, Unknown};
 
-static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(TOKENIZER.clone()).unwrap());
-
-const PROMPT: &str = "A prompt that is longer than a page:\n";
-
-/// Would go on with each script that agrees with its text so far, the earlier ones more strongly,
-/// and else with the lowest byte that closes something.
-fn wishing(scripts: &[&str]) -> Fake {
+/// A model that continues the first script that matches its output so far, with the later ones as
+/// runners-up. Failing those, it prefers a byte that closes a JSON value.
+fn scripted(scripts: &[&str]) -> Fake {
     let scripts = Vec::from_iter(scripts.iter().map(|script| tokens(script)));
     Fake::new().running(move |seen| {
         let turn = seen.iter().rposition(|&token| token == END);
         let written = &seen[turn.map_or(PROMPT.len(), |end| end + 1)..];
         let mut logits = vec![-20.0; LOGITS];
-        b"\"]},"
-            .iter()
-            .for_each(|&byte| logits[usize::from(byte)] = -19.0);
+        for &byte in b"\"]}," {
+            logits[usize::from(byte)] = -19.0;
+        }
         for (rank, script) in scripts.iter().enumerate().rev() {
             if let Some(rest) = script.strip_prefix(written) {
                 logits[*rest.first().unwrap_or(&END) as usize] = -(rank as f32);
@@ -52,47 +48,34 @@ fn outcome_of(model: Fake, job: impl Fn() -> Job) -> Outcome {
         fake.log = Default::default();
         fake
     };
-    let mut first = run(device(|_| ()), plainly(), [job()]);
+    let mut first = run(device(|_| ()), baseline(), [job()]);
     let devices = [
         device(|capabilities| capabilities.free_tokens = 16),
         device(|capabilities| capabilities.state_bytes = 500),
         device(|capabilities| capabilities.is_gpu = true),
     ];
-    for run in devices
-        .map(|fake| run(fake, EngineSettings::default(), [job()]))
-        .iter()
-        .chain([&first])
-    {
+    let runs = devices.map(|fake| run_default(fake, [job()]));
+    for run in runs.iter().chain([&first]) {
         let (found, expected) = (&run.outcomes[0], &first.outcomes[0]);
-        assert_eq!(
-            (&found.text, &found.error),
-            (&expected.text, &expected.error)
-        );
+        assert_eq!(found.text, expected.text);
+        assert_eq!(found.error, expected.error);
         assert_eq!(found.revisions, expected.revisions);
-        assert_eq!(
-            run.streamed(0),
-            (expected.tokens.clone(), expected.text.clone())
-        );
+        let streamed = (expected.tokens.clone(), expected.text.clone());
+        assert_eq!(run.streamed(0), streamed);
     }
     first.outcomes.remove(0)
 }
 
 fn outcome(schema: Value, input: &str, task: Task, scripts: &[&str]) -> Outcome {
-    let spec = Spec::JsonSchema {
-        schema,
-        folder: None,
-    };
-    outcome_of(wishing(scripts), || job(&spec, input, task, Lead::None))
+    let spec = json_schema(schema);
+    outcome_of(scripted(scripts), || job(&spec, input, task, Lead::None))
 }
 
 #[track_caller]
 fn assert_printed(schema: Value, input: &str, task: Task, scripts: &[&str], printed: &str) {
     let outcome = outcome(schema, input, task, scripts);
-    assert_eq!(
-        (&*outcome.text, outcome.error),
-        (printed, None),
-        "{scripts:?}"
-    );
+    assert_eq!(outcome.error, None, "{scripts:?}");
+    assert_eq!(outcome.text, printed, "{scripts:?}");
 }
 
 /// An object that requires these keys.
@@ -109,13 +92,8 @@ fn list(items: Value) -> Value {
 #[track_caller]
 fn assert_read(schema: Value, input: &str, written: &str, printed: &str) {
     let [written, printed] = [written, printed].map(|value| format!(r#"{{"v": {value}}}"#));
-    assert_printed(
-        object(json!({"v": schema})),
-        input,
-        Task::Unknown,
-        &[&written],
-        &printed,
-    );
+    let schema = object(json!({"v": schema}));
+    assert_printed(schema, input, Unknown, &[&written], &printed);
 }
 
 #[test]
@@ -126,7 +104,7 @@ fn indented_and_compact_json_is_printed_in_the_layout() {
         "{\n  \"a\": [\n    1,\n    2\n  ],\n  \"b\": \"x  y\"\n}",
         "{\r\n\t\"a\": [1,2 ],\r\n\t\"b\": \"x  y\"\r\n}",
     ] {
-        let outcome = outcome(schema.clone(), "", Task::Unknown, &[script]);
+        let outcome = outcome(schema.clone(), "", Unknown, &[script]);
         assert_eq!(outcome.text, r#"{"a": [1, 2], "b": "x  y"}"#);
         assert_eq!(outcome.tokens, tokens(script));
     }
@@ -135,12 +113,8 @@ fn indented_and_compact_json_is_printed_in_the_layout() {
 #[test]
 fn white_space_is_bounded() {
     let script = format!("[\n{}", " ".repeat(500));
-    let outcome = outcome(
-        list(json!({"type": "integer"})),
-        "",
-        Task::Unknown,
-        &[&script],
-    );
+    let schema = list(json!({"type": "integer"}));
+    let outcome = outcome(schema, "", Unknown, &[&script]);
     assert_eq!(outcome.text, "[]");
     assert!(outcome.tokens.len() < 90);
 }
@@ -150,14 +124,11 @@ fn numbers_keep_their_values() {
     let (integer, number) = (json!({"type": "integer"}), json!({"type": "number"}));
     let within = |low: f64, high: f64| json!({"type": "number", "minimum": low, "maximum": high});
     let positive = json!({"type": "number", "minimum": 0});
+    let natural = json!({"type": "integer", "minimum": 1});
+    let integers = list(integer.clone());
     for (schema, input, written, printed) in [
         (&integer, "", "00731", "731"),
-        (
-            &json!({"type": "integer", "minimum": 1}),
-            "no. 007",
-            "007",
-            "7",
-        ),
+        (&natural, "no. 007", "007", "7"),
         (&integer, "1.5e6 cells", "1.5e6", "1500000"),
         (&integer, "3.00 each", "3.00", "3"),
         (&integer, "8,336,817 people", "8,336,817", "8336817"),
@@ -170,27 +141,16 @@ fn numbers_keep_their_values() {
         (&positive, "1.9e30 kg", "190000000000000000000", "1.9e30"),
         (&within(0.0, 1.0), "6.6e-34", "6.6e-34", "0.66e-33"),
         (&within(10.0, 99.0), "", "2e1", "20"),
-        (
-            &list(integer.clone()),
-            "$1,200 or $3",
-            "[1,200, 3]",
-            "[1200, 3]",
-        ),
+        (&integers, "$1,200 or $3", "[1,200, 3]", "[1200, 3]"),
     ] {
         assert_read(schema.clone(), input, written, printed);
     }
     // A list's comma is followed by its space, whatever the model would have written.
     let scripts = ["[100,200]", "[100, 200]"];
-    assert_printed(
-        list(integer.clone()),
-        "100,200",
-        Task::Unknown,
-        &scripts,
-        scripts[1],
-    );
+    assert_printed(integers, "100,200", Unknown, &scripts, scripts[1]);
     // Without that spelling in the input, a comma ends the number.
     assert_read(integer.clone(), "1234", "1,234", "1");
-    assert_printed(integer, "", Task::Unknown, &["0042"], "42");
+    assert_printed(integer, "", Unknown, &["0042"], "42");
 }
 
 #[test]
@@ -280,20 +240,12 @@ fn dates_times_and_durations_come_out_as_iso() {
         ("duration", "for 5 minutes", "P5M", "PT5M"),
     ] {
         let schema = json!({"type": "string", "format": format});
-        assert_read(
-            schema,
-            input,
-            &format!("\"{written}\""),
-            &format!("\"{printed}\""),
-        );
+        let [written, printed] = [written, printed].map(|text| format!("\"{text}\""));
+        assert_read(schema, input, &written, &printed);
     }
     let date = "\"25/12/2018\"";
-    assert_read(
-        json!({"anyOf": [{"format": "date"}, {"type": "string"}]}),
-        date,
-        date,
-        date,
-    );
+    let date_or_text = json!({"anyOf": [{"format": "date"}, {"type": "string"}]});
+    assert_read(date_or_text, date, date, date);
 }
 
 #[test]
@@ -301,23 +253,14 @@ fn a_wrong_conversion_is_mended_unless_a_value_may_be_worked_out() {
     let date = object(json!({"v": {"type": "string", "format": "date"}}));
     let written = r#"{"v": "2021-05-05"}"#;
     let mended = r#"{"v": "2021-12-05"}"#;
-    assert_printed(
-        date.clone(),
-        "Signed Dec 5, 2021.",
-        Task::Extracting,
-        &[written],
-        mended,
-    );
-    for input in ["7 months from Dec 5, 2021", "The spring before Dec 5, 2021"] {
-        assert_printed(date.clone(), input, Task::Extracting, &[written], written);
+    for (input, task, printed) in [
+        ("Signed Dec 5, 2021.", Extracting, mended),
+        ("7 months from Dec 5, 2021", Extracting, written),
+        ("The spring before Dec 5, 2021", Extracting, written),
+        ("Signed Dec 5, 2021.", Creating, written),
+    ] {
+        assert_printed(date.clone(), input, task, &[written], printed);
     }
-    assert_printed(
-        date,
-        "Signed Dec 5, 2021.",
-        Task::Creating,
-        &[written],
-        written,
-    );
 }
 
 #[test]
@@ -329,7 +272,7 @@ fn a_tag_decides_its_union_and_is_printed_in_its_place() {
     assert_printed(
         list(json!({"oneOf": [pet("cat", "lives"), pet("dog", "tricks")]})),
         "",
-        Task::Unknown,
+        Unknown,
         &[
             r#"[{"name": "Rex", "kind": "dog", "tricks": 2, "age": 3}, {"name": "Tom", "kind": "cat", "lives": 9}]"#,
         ],
@@ -344,14 +287,9 @@ fn null_leaves_an_optional_key_out_unless_the_task_is_to_create() {
         r#"{"a": null, "b": 2, "c": null}"#,
         r#"{"a": 1, "c": null}"#,
     ];
-    assert_printed(
-        schema.clone(),
-        "",
-        Task::Unknown,
-        &scripts,
-        r#"{"b": 2, "c": null}"#,
-    );
-    assert_printed(schema, "", Task::Creating, &scripts, scripts[1]);
+    let without_a = r#"{"b": 2, "c": null}"#;
+    assert_printed(schema.clone(), "", Unknown, &scripts, without_a);
+    assert_printed(schema, "", Creating, &scripts, scripts[1]);
 }
 
 #[test]
@@ -366,37 +304,23 @@ fn a_value_that_the_input_does_not_give_is_empty_only_in_extraction() {
     ];
     let input = "ADA lives alone.";
     let empty = r#"{"name": "Ada", "phone": null, "pets": []}"#;
-    assert_printed(schema.clone(), input, Task::Extracting, &scripts, empty);
-    assert_printed(schema.clone(), input, Task::Creating, &scripts, scripts[0]);
+    assert_printed(schema.clone(), input, Extracting, &scripts, empty);
+    assert_printed(schema.clone(), input, Creating, &scripts, scripts[0]);
     // A model that never thinks of null knows the value.
-    assert_printed(schema, input, Task::Extracting, &scripts[..1], scripts[0]);
+    assert_printed(schema, input, Extracting, &scripts[..1], scripts[0]);
 }
 
 #[test]
 fn a_description_is_not_copied() {
     let schema = |kind| object(json!({"v": {"type": kind, "description": "The town"}}));
     let scripts = [r#"{"v": "The town"}"#, r#"{"v": "Rome"}"#];
-    assert_printed(
-        schema(json!("string")),
-        "",
-        Task::Unknown,
-        &scripts,
-        scripts[1],
-    );
-    assert_printed(
-        schema(json!(["string", "null"])),
-        "",
-        Task::Unknown,
-        &scripts,
-        r#"{"v": null}"#,
-    );
-    assert_printed(
-        schema(json!("string")),
-        "the town",
-        Task::Unknown,
-        &scripts,
-        scripts[0],
-    );
+    for (kind, input, printed) in [
+        (json!("string"), "", scripts[1]),
+        (json!(["string", "null"]), "", r#"{"v": null}"#),
+        (json!("string"), "the town", scripts[0]),
+    ] {
+        assert_printed(schema(kind), input, Unknown, &scripts, printed);
+    }
 }
 
 #[test]
@@ -408,12 +332,8 @@ fn a_looping_list_gets_a_new_item_or_is_closed() {
         ("Zed", r#"["Ann", "Bo"]"#),
     ] {
         let second = format!(r#"{{"v": ["Ann", "Bo", "{second}"]}}"#);
-        let outcome = outcome(
-            schema.clone(),
-            "Ann met Bo and Cy.",
-            Task::Unknown,
-            &[&looping, &second],
-        );
+        let input = "Ann met Bo and Cy.";
+        let outcome = outcome(schema.clone(), input, Unknown, &[&looping, &second]);
         assert_eq!(outcome.text, format!(r#"{{"v": {printed}}}"#));
         assert_eq!(outcome.revisions.looped, ["/v"]);
     }
@@ -424,20 +344,14 @@ fn repeats_that_the_input_or_the_schema_accounts_for_stay() {
     let texts = list(json!({"type": "string"}));
     let teas = format!("[{}]", [r#""tea""#; 6].join(", "));
     let zeros = format!("[{}]", ["0"; 40].join(", "));
+    let integers = list(json!({"type": "integer"}));
+    let six_texts = json!({"type": "array", "items": {"type": "string"}, "minItems": 6});
     for (schema, input, written) in [
-        (
-            list(json!({"type": "integer"})),
-            "Roll dice",
-            "[6, 6, 6, 6, 2, 2]",
-        ),
-        (list(json!({"type": "integer"})), "forty zeros", &zeros),
+        (integers.clone(), "Roll dice", "[6, 6, 6, 6, 2, 2]"),
+        (integers, "forty zeros", &zeros),
         (texts.clone(), &"tea 2.00\n".repeat(6), &teas),
         (texts.clone(), "6 x tea", &teas),
-        (
-            json!({"type": "array", "items": {"type": "string"}, "minItems": 6}),
-            "tea",
-            &teas,
-        ),
+        (six_texts, "tea", &teas),
     ] {
         assert_read(schema, input, written, written);
     }
@@ -449,7 +363,7 @@ fn a_string_past_its_bound_ends_at_a_word_or_fails() {
     let counted = json!({"type": "string", "pattern": "^[a-z ]{1,12}$"});
     let written = |schema: &Value, text: &str| {
         let script = format!(r#"{{"v": "{text}"}}"#);
-        outcome(object(json!({"v": schema})), "", Task::Unknown, &[&script])
+        outcome(object(json!({"v": schema})), "", Unknown, &[&script])
     };
     for (schema, text, kept) in [
         (
@@ -473,15 +387,8 @@ fn a_string_past_its_bound_ends_at_a_word_or_fails() {
     }
     let email = json!({"type": "string", "format": "email", "maxLength": 12});
     for schema in [most(12), counted, email] {
-        let refusal = written(&schema, "margarethamilton@nasa.gov")
-            .error
-            .unwrap()
-            .refusal
-            .unwrap();
-        assert_eq!(
-            (refusal.kind, refusal.pointer.as_deref()),
-            (RefusalKind::Truncated, Some("/v"))
-        );
+        let cut = written(&schema, "margarethamilton@nasa.gov");
+        assert_eq!(refusal(&cut), Some((RefusalKind::Truncated, Some("/v"))));
     }
 }
 
@@ -495,24 +402,20 @@ fn a_sentence_goes_to_the_reasoning_and_takes_none_of_the_answers_tokens() {
             follow_up: [END, b'?'.into()].into(),
         };
         let spec = Spec::Regex(r"\d+".into());
-        outcome_of(wishing(scripts), || Job {
+        outcome_of(scripted(scripts), || Job {
             max_tokens: 3,
-            ..job(&spec, "", Task::Unknown, Lead::Preamble(preamble.clone()))
+            ..job(&spec, "", Unknown, Lead::Preamble(preamble.clone()))
         })
     };
     let scripts = ["17 + 25 = 42", "?42.", "?420"];
     for (budget, reasoning) in [(50, "17 + 25 = 42"), (7, "17 + 25")] {
         let found = outcome(&scripts, budget);
-        assert_eq!(
-            (&*found.text, found.reasoning.as_deref()),
-            ("42", Some(reasoning))
-        );
+        assert_eq!(found.text, "42");
+        assert_eq!(found.reasoning.as_deref(), Some(reasoning));
     }
     let direct = outcome(&["42"], 50);
-    assert_eq!(
-        (&*direct.text, direct.reasoning, direct.tokens.len()),
-        ("42", None, 2)
-    );
+    assert_eq!((&*direct.text, direct.reasoning), ("42", None));
+    assert_eq!(direct.tokens.len(), 2);
 }
 
 /// A model that strings fragments of JSON and of the input together at random.
@@ -574,13 +477,8 @@ fn whatever_a_model_writes_the_result_is_valid_and_the_same_everywhere() {
     let mut finished = 0;
     for seed in 0..seeds {
         let random = &mut SmallRng::seed_from_u64(seed);
-        let spec = Spec::JsonSchema {
-            schema: schema(random, 0),
-            folder: None,
-        };
-        let task = *[Task::Unknown, Task::Extracting, Task::Creating]
-            .choose(random)
-            .unwrap();
+        let spec = json_schema(schema(random, 0));
+        let task = *[Unknown, Extracting, Creating].choose(random).unwrap();
         let model = Fake::new().running(move |seen| {
             let mut logits = Vec::from_iter((0..LOGITS as u32).map(|token| {
                 let is_ascii = (32..127).contains(&token);
@@ -591,10 +489,8 @@ fn whatever_a_model_writes_the_result_is_valid_and_the_same_everywhere() {
                 let begun = (0..fragment.len())
                     .rev()
                     .find(|&length| seen.ends_with(&fragment[..length]));
-                let (begun, noise) = (
-                    begun.unwrap(),
-                    hash(seed, &[seen.len() as u32 % 23, index]) % 64,
-                );
+                let begun = begun.unwrap();
+                let noise = hash(seed, &[seen.len() as u32 % 23, index]) % 64;
                 let logit = &mut logits[fragment[begun] as usize];
                 *logit = logit.max(noise as f32 / 32.0 + begun.min(2) as f32);
             }
@@ -604,10 +500,7 @@ fn whatever_a_model_writes_the_result_is_valid_and_the_same_everywhere() {
             max_tokens: 150,
             ..job(&spec, INPUT, task, Lead::None)
         });
-        let kind = outcome
-            .error
-            .as_ref()
-            .map(|error| error.refusal.as_ref().unwrap().kind);
+        let kind = (outcome.error.as_ref()).map(|_| refusal(&outcome).unwrap().0);
         let is_loud = matches!(kind, Some(RefusalKind::Truncated | RefusalKind::Repetition))
             // This model insists on a repeated item until the retreats are spent.
             || (kind == Some(RefusalKind::ConstraintDeadEnd) && COMPILER.compile(&spec).unwrap().needs().rewind.is_some());

@@ -4,51 +4,29 @@ use serde_json::{Value, json};
 
 use super::fake::babble;
 use super::*;
-use crate::constraint::{Compiler, Spec, Thinking};
+use crate::constraint::Thinking;
 use crate::engine::FinishReason;
-use crate::error::RefusalKind;
-
-static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(TOKENIZER.clone()).unwrap());
-
-fn schema(schema: Value) -> Spec {
-    Spec::JsonSchema {
-        schema,
-        folder: None,
-    }
-}
 
 fn choice<S: ToString>(options: impl IntoIterator<Item = S>) -> Spec {
     Spec::Choice(options.into_iter().map(|it| it.to_string()).collect())
 }
 
 fn job(spec: &Spec, max_tokens: usize, thinking: Option<Thinking>) -> Job {
+    let constraint = Some(COMPILER.compile(spec).unwrap());
+    let lead = thinking.map_or(Lead::None, Lead::Thinking);
     Job {
-        rules: Rules::new(
-            &COMPILER,
-            Some(COMPILER.compile(spec).unwrap()),
-            &"".into(),
-            thinking.map_or(Lead::None, Lead::Thinking),
-        ),
+        rules: Rules::new(&COMPILER, constraint, &"".into(), lead),
         stream: true,
-        ..Job::new(
-            0,
-            tokens("A prompt that is longer than a page:\n"),
-            max_tokens,
-        )
+        ..Job::new(0, tokens(PROMPT), max_tokens)
     }
 }
 
 fn recite(script: &str, job: Job) -> Run {
-    run(Fake::new().running(reciting(script)), plainly(), [job])
-}
-
-fn refusal(outcome: &Outcome) -> Option<(RefusalKind, Option<&str>)> {
-    let refusal = outcome.error.as_ref()?.refusal.as_ref()?;
-    Some((refusal.kind, refusal.pointer.as_deref()))
+    run(Fake::new().running(reciting(script)), baseline(), [job])
 }
 
 fn note(text: Value) -> Spec {
-    schema(json!({
+    json_schema(json!({
         "type": "object",
         "properties": {"note": text, "version": {"const": 1}},
         "required": ["note", "version"],
@@ -71,7 +49,7 @@ fn the_closing_run_and_the_end_token_cost_no_step() {
 
 #[test]
 fn an_output_that_needs_no_model_takes_no_step() {
-    let run = recite("", job(&schema(json!({"const": [1, 2]})), 6, None));
+    let run = recite("", job(&json_schema(json!({"const": [1, 2]})), 6, None));
     assert_eq!(run.outcomes[0].value, Some(json!([1, 2])));
     assert!(run.log.steps.is_empty());
 }
@@ -84,16 +62,14 @@ fn a_spent_budget_names_the_open_value_and_keeps_the_text() {
         refusal(outcome),
         Some((RefusalKind::Truncated, Some("/note")))
     );
-    assert_eq!(
-        (&*outcome.text, &outcome.value),
-        (r#"{"note": "hel"#, &None)
-    );
+    assert_eq!(outcome.text, r#"{"note": "hel"#);
+    assert_eq!(outcome.value, None);
 }
 
 #[test]
 fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
     let script = format!(r#"{{"note": "{}"#, "la ".repeat(300));
-    for settings in [plainly(), EngineSettings::default()] {
+    for settings in [baseline(), EngineSettings::default()] {
         let outcome = |text| {
             let fake = Fake::new().running(reciting(&script));
             let mut run = run(fake, settings.clone(), [job(&note(text), 800, None)]);
@@ -106,10 +82,8 @@ fn a_loop_is_stopped_unless_the_constraint_bounds_it() {
         );
         assert_eq!(open.tokens.len(), 210);
         let bounded = outcome(json!({"type": "string", "maxLength": 300}));
-        assert_eq!(
-            (bounded.error, bounded.revisions.clipped),
-            (None, vec!["/note".into()])
-        );
+        assert_eq!(bounded.error, None);
+        assert_eq!(bounded.revisions.clipped, ["/note"]);
     }
 }
 
@@ -122,7 +96,7 @@ fn a_thought_comes_before_a_written_or_a_scored_answer() {
     });
     for spec in [Spec::Regex("yes|no".into()), choice(["yes", "no"])] {
         for fake in [Fake::new(), recurrent()] {
-            let run = run(fake, EngineSettings::default(), [job(&spec, 50, thinking)]);
+            let run = run_default(fake, [job(&spec, 50, thinking)]);
             let outcome = &run.outcomes[0];
             assert_eq!(outcome.error, None);
             assert_eq!(outcome.reasoning.as_ref().map(String::len), Some(4));
@@ -135,12 +109,7 @@ fn a_thought_comes_before_a_written_or_a_scored_answer() {
 
 /// The chance that sampling under the constraint gives `option`, one token at a time.
 fn probability(prompt: &[u32], option: &str, options: &[String]) -> f64 {
-    let next_of = |option: &str, length: usize| {
-        option
-            .as_bytes()
-            .get(length)
-            .map_or(END, |&byte| byte.into())
-    };
+    let next_of = |option: &str, length| option.bytes().nth(length).map_or(END, u32::from);
     let chance = |length: usize| {
         let logits = babble(&[prompt, &tokens(&option[..length])].concat());
         let alike = options
@@ -173,9 +142,9 @@ fn five_hundred_options_get_their_probabilities_on_any_device() {
         cramped(Fake::new()),
         cramped(recurrent()),
     ];
-    let first = run(Fake::new(), plainly(), [job(&spec, 9, None)]);
+    let first = run(Fake::new(), baseline(), [job(&spec, 9, None)]);
     for fake in devices {
-        let run = run(fake, EngineSettings::default(), [job(&spec, 9, None)]);
+        let run = run_default(fake, [job(&spec, 9, None)]);
         assert_eq!(run.outcomes[0].choice, first.outcomes[0].choice);
         assert!(run.log.reads() < 40, "{}", run.log.reads());
     }
@@ -233,11 +202,8 @@ fn a_batch_of_choices_reads_each_prompt_once() {
             };
             let log = run(device(), settings, jobs).log;
             let shared = if prefix_cache { 50 } else { 30 * 50 };
-            assert!(
-                log.tokens() <= shared + 30 * (40 + 4 * 2),
-                "{}",
-                log.tokens()
-            );
+            let computed = log.tokens();
+            assert!(computed <= shared + 30 * (40 + 4 * 2), "{computed}");
             assert!(log.pages < 40, "{}", log.pages);
         }
     }

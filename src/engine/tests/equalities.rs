@@ -148,7 +148,7 @@ fn holds_on(device: impl Fn(&mut StdRng) -> Fake) -> (usize, usize) {
         };
         let busy = run(fake, settings, jobs(&cases));
         assert_plain(&cases, &busy, &format!("seed {seed}"));
-        let alone = run(Fake::new(), plainly(), jobs(&cases));
+        let alone = run(Fake::new(), baseline(), jobs(&cases));
         for (busy, alone) in busy.outcomes.iter().zip(alone.outcomes) {
             assert_eq!(busy.logprobs, alone.logprobs, "seed {seed}");
             assert_eq!(busy.tokens_forced, alone.tokens_forced, "seed {seed}");
@@ -159,31 +159,30 @@ fn holds_on(device: impl Fn(&mut StdRng) -> Fake) -> (usize, usize) {
     (cached, drafted)
 }
 
-fn assert_tricks_were_used((cached, drafted): (usize, usize)) {
+fn assert_cache_and_drafts_were_used((cached, drafted): (usize, usize)) {
     assert!(cached > 500 && drafted > 50, "{cached}, {drafted}");
 }
 
 #[test]
 fn a_transformer_gives_the_plain_tokens() {
-    assert_tricks_were_used(holds_on(|_| Fake::new()));
+    assert_cache_and_drafts_were_used(holds_on(|_| Fake::new()));
 }
 
 #[test]
 fn a_recurrent_model_gives_the_plain_tokens() {
-    assert_tricks_were_used(holds_on(|_| recurrent()));
+    assert_cache_and_drafts_were_used(holds_on(|_| recurrent()));
 }
 
 #[test]
 fn preemption_changes_no_token() {
-    assert_tricks_were_used(holds_on(|random| {
-        Fake::new()
-            .with(|capabilities| capabilities.cache_bytes = random.random_range(7000..14_000))
+    assert_cache_and_drafts_were_used(holds_on(|random| {
+        Fake::new().with(|it| it.cache_bytes = random.random_range(7000..14_000))
     }));
 }
 
 #[test]
 fn a_recurrent_model_short_of_memory_gives_the_plain_tokens() {
-    assert_tricks_were_used(holds_on(|random| {
+    assert_cache_and_drafts_were_used(holds_on(|random| {
         recurrent().with(|capabilities| {
             capabilities.state_bytes = random.random_range(1000..7000);
             capabilities.cache_bytes = random.random_range(14_000..20_000);
@@ -193,18 +192,18 @@ fn a_recurrent_model_short_of_memory_gives_the_plain_tokens() {
 
 #[test]
 fn masks_computed_while_a_gpu_works_change_no_token() {
-    assert_tricks_were_used(holds_on(|random| {
+    assert_cache_and_drafts_were_used(holds_on(|random| {
         let fake = if random.random() {
             recurrent()
         } else {
             Fake::new()
         };
-        fake.with(|capabilities| capabilities.is_gpu = true)
+        fake.with(|it| it.is_gpu = true)
     }));
 }
 
 #[test]
 fn a_back_end_that_cannot_fork_runs_one_growing_sequence() {
-    let unforked = |_: &mut StdRng| Fake::new().with(|capabilities| capabilities.forks = false);
+    let unforked = |_: &mut StdRng| Fake::new().with(|it| it.forks = false);
     assert_eq!(holds_on(unforked), (0, 0));
 }

@@ -26,7 +26,7 @@ fn bad_jobs_fail_alone() {
         .zip(prompts)
         .map(|(id, it)| Job::new(id, tokens(it), 300));
     let foreign = Job::new(8, vec![97, 300], 5);
-    let run = run(fake, EngineSettings::default(), jobs.chain([foreign]));
+    let run = run_default(fake, jobs.chain([foreign]));
     use ErrorKind::*;
     let expected = [
         None,
@@ -52,7 +52,7 @@ fn text_held_back_for_a_stop_string_or_a_character_is_streamed_in_the_end() {
             stream: true,
             ..Job::new(0, tokens("Go:\n"), max_tokens)
         };
-        let run = run(Fake::new().running(reciting(script)), plainly(), [job]);
+        let run = run(Fake::new().running(reciting(script)), baseline(), [job]);
         assert_eq!(run.outcomes[0].text, text);
         assert_eq!(run.streamed(0).1, text);
     }
@@ -77,7 +77,7 @@ fn open(plan: GpuPlan) -> Result<Engine> {
     Engine::on_gpu(plan, TOKENIZER.clone(), EngineSettings::default())
 }
 
-/// Each with a word of its reason.
+/// Each with a word that its error must contain.
 fn broken_gpus() -> Vec<(Result<Fake>, &'static str)> {
     let lost_at = |step| {
         let mut gpu = gpu();

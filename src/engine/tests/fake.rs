@@ -26,7 +26,8 @@ pub fn hash(seed: u64, tokens: &[u32]) -> u64 {
     })
 }
 
-/// Writes a few letters at random, and often goes on as it did after the last two before.
+/// Picks letters at random, but often repeats what followed the last two tokens earlier, so that
+/// some drafts are right.
 pub fn babble(tokens: &[u32]) -> Vec<f32> {
     let key = hash(0, tokens);
     let mut logits = vec![-9.0; LOGITS];

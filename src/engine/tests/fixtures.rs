@@ -5,7 +5,6 @@ use serde_json::json;
 use super::*;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Sampling, candle};
-use crate::constraint::{Compiler, Spec};
 use crate::weights::Checkpoint;
 use crate::{model, source};
 
@@ -19,9 +18,8 @@ fn batch(tokenizer: &Tokenizer, compiler: &Compiler) -> Vec<Job> {
         },
         "required": ["name", "tags"],
     });
-    let folder = None;
     let specs = [
-        Some(Spec::JsonSchema { schema, folder }),
+        Some(json_schema(schema)),
         Some(Spec::Choice(
             ["no", "none", "not so"].map(From::from).into(),
         )),
@@ -59,7 +57,7 @@ fn a_batch_equals_its_one_shots(fixture: &str) {
         let run = drive(&mut engine, batch(&tokenizer, &compiler));
         run.unwrap().outcomes
     };
-    let alone = outcomes(plainly(), 1);
+    let alone = outcomes(baseline(), 1);
     for (batch_size, threads) in [(None, 2), (Some(1), 1)] {
         let settings = EngineSettings {
             batch_size,
@@ -91,7 +89,7 @@ fn a_hybrid_batch_equals_its_one_shots() {
     a_batch_equals_its_one_shots("qwen35");
 }
 
-/// transformers turns every position by the long factors once the sequence is past 32 tokens.
+/// transformers rotates every position with the long factors once the sequence is past 32 tokens.
 #[test]
 fn longrope_follows_the_length_of_each_sequence() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -106,16 +104,12 @@ fn longrope_follows_the_length_of_each_sequence() {
     let checkpoint = Checkpoint::open(&files).unwrap();
     let program = Arc::new(model::program(&checkpoint.header.spec, &checkpoint).unwrap());
     let tokenizer = Arc::new(Tokenizer::load(&files).unwrap());
-    let backends: [&dyn Fn() -> Box<dyn Backend>; 2] =
-        [&|| Box::new(Cpu::new(program.clone(), 1).unwrap()), &|| {
-            candle::load(
-                &checkpoint,
-                Some((*program).clone()),
-                candle::Device::Cpu,
-                64,
-            )
-            .unwrap()
-        }];
+    let cpu = || -> Box<dyn Backend> { Box::new(Cpu::new(program.clone(), 1).unwrap()) };
+    let candle = || {
+        let program = Some((*program).clone());
+        candle::load(&checkpoint, program, candle::Device::Cpu, 64).unwrap()
+    };
+    let backends: [&dyn Fn() -> Box<dyn Backend>; 2] = [&cpu, &candle];
     for backend in backends {
         let outcomes = |prompts: Vec<Vec<u32>>, max_tokens| {
             let job = |(id, prompt)| Job {

@@ -10,11 +10,30 @@ mod thrift;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+use serde_json::Value;
+
 use self::fake::{END, Fake, LOGITS, Log};
 use super::*;
-use crate::error::ErrorKind;
+use crate::constraint::{Compiler, Spec};
+use crate::error::{ErrorKind, RefusalKind};
 
 static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(Tokenizer::for_tests(&[])));
+
+static COMPILER: LazyLock<Compiler> = LazyLock::new(|| Compiler::new(TOKENIZER.clone()).unwrap());
+
+const PROMPT: &str = "A prompt that is longer than a page:\n";
+
+fn json_schema(schema: Value) -> Spec {
+    Spec::JsonSchema {
+        schema,
+        folder: None,
+    }
+}
+
+fn refusal(outcome: &Outcome) -> Option<(RefusalKind, Option<&str>)> {
+    let refusal = outcome.error.as_ref()?.refusal.as_ref()?;
+    Some((refusal.kind, refusal.pointer.as_deref()))
+}
 
 fn tokens(text: &str) -> Vec<u32> {
     text.bytes().map(u32::from).collect()
@@ -45,19 +64,12 @@ impl Run {
     fn streamed(&self, id: JobId) -> (Vec<u32>, String) {
         let (mut tokens, mut answer) = (Vec::new(), String::new());
         for event in &self.events {
-            match event {
-                Event::Token(TokenEvent {
-                    request: job,
-                    index,
-                    token,
-                    text,
-                    thought,
-                }) if *job == id => {
-                    assert_eq!(*index, tokens.len());
-                    tokens.push(*token);
-                    answer += if *thought { "" } else { text };
-                }
-                _ => {}
+            if let Event::Token(event) = event
+                && event.request == id
+            {
+                assert_eq!(event.index, tokens.len());
+                tokens.push(event.token);
+                answer += if event.thought { "" } else { &event.text };
             }
         }
         (tokens, answer)
@@ -93,7 +105,12 @@ fn run(fake: Fake, settings: EngineSettings, jobs: impl IntoIterator<Item = Job>
     run
 }
 
-fn plainly() -> EngineSettings {
+fn run_default(fake: Fake, jobs: impl IntoIterator<Item = Job>) -> Run {
+    run(fake, EngineSettings::default(), jobs)
+}
+
+/// No batching, drafts or prefix cache.
+fn baseline() -> EngineSettings {
     EngineSettings {
         batch_size: Some(1),
         drafts: false,

@@ -60,8 +60,8 @@ const FORMATS: [Format; 5] = [
 const OTHER_TURN_ENDS: [&str; 3] = ["<|user|>", "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>"];
 
 impl Format {
-    /// `None` for a base model. These have their chat model's markers too, so it takes more: the
-    /// model's files make the end of a turn an end token, or its `name` says that it chats.
+    /// `None` for a base model. Base models have turn markers too, so a chat model must also stop
+    /// at the end of a turn, or have a `name` that says so.
     pub fn of(tokenizer: &Tokenizer, name: &str) -> Result<Option<&'static Self>> {
         let id = |marker: &&str| tokenizer.control.id(marker);
         let stops_at = |marker: &&str| id(marker).is_some_and(|id| tokenizer.declares_end(id));

@@ -152,7 +152,7 @@ impl ChatTemplate {
         })
     }
 
-    /// The turns in a shape of which the template writes every part. Sets the dialect.
+    /// Reshapes the turns so that the template leaves nothing out. Sets the dialect.
     fn arrange<'m>(
         &self,
         messages: &'m [Message],
@@ -199,7 +199,7 @@ impl ChatTemplate {
             let Some(fault) = rendered.map(|text| probe.left_out(&text)).transpose() else {
                 return Ok(None);
             };
-            // What a template leaves out tells more than how it fails in a dialect not its own.
+            // Prefer reporting an omission: a render error may only mean the wrong dialect.
             let reach = |fault: &Result<Place>| fault.as_ref().ok().map(|place| place.turn);
             if (closest.as_ref()).is_none_or(|closest| reach(&fault) > reach(closest)) {
                 closest = Some(fault);

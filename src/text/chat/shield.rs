@@ -36,11 +36,8 @@ impl<'a> Shield<'a> {
             .flat_map(str::chars)
             .filter(|character| STAND_INS.contains(character))
             .collect();
-        let mut firsts: Vec<char> = tokenizer
-            .control
-            .iter()
-            .filter_map(|marker| marker.spelling.chars().next())
-            .collect();
+        let spellings = || tokenizer.control.iter().map(|marker| &marker.spelling);
+        let mut firsts = Vec::from_iter(spellings().filter_map(|it| it.chars().next()));
         firsts.sort_unstable();
         firsts.dedup();
         let mut free = STAND_INS.filter(|character| !taken.contains(character));
@@ -49,12 +46,7 @@ impl<'a> Shield<'a> {
             return Err(ErrorKind::InvalidInput
                 .because("the prompt holds every private-use character; remove some"));
         };
-        let is_plain = |tag: &&str| {
-            !tokenizer
-                .control
-                .iter()
-                .any(|marker| marker.spelling.starts_with(tag))
-        };
+        let is_plain = |tag: &&str| !spellings().any(|it| it.starts_with(tag));
         Ok(Self {
             tokenizer,
             blank,
@@ -104,13 +96,10 @@ impl<'a> Shield<'a> {
     }
 
     fn hide(&self, text: &str) -> String {
-        let swap = |(start, character): (usize, char)| match self
-            .swaps
-            .iter()
-            .find(|swap| swap.0 == character)
-        {
-            Some(&(_, stand_in)) if !self.starts_with_plain_tag(&text[start..]) => stand_in,
-            _ => character,
+        let swap = |(start, character): (usize, char)| {
+            let found = self.swaps.iter().find(|swap| swap.0 == character);
+            let hidden = found.filter(|_| !self.starts_with_plain_tag(&text[start..]));
+            hidden.map_or(character, |&(_, stand_in)| stand_in)
         };
         text.char_indices().map(swap).collect()
     }

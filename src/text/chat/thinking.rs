@@ -81,7 +81,7 @@ impl ThinkingMode {
         if on != off {
             return mode(false);
         }
-        // Only for a model that thinks unasked is even the latest turn's thought cut off.
+        // Only templates of models that always think strip the thought from the latest turn too.
         let cuts_thoughts = || {
             let reply = [tags.open, THOUGHT, tags.close, "Hi there"].concat();
             let turns = [question[0].clone(), Message::new(Role::Assistant, reply)];

@@ -81,11 +81,8 @@ impl Template {
         environment.set_fuel(Some(fuel as u64));
         let (sender, receiver) = mpsc::channel();
         let render = move || {
-            sender.send(
-                environment
-                    .get_template(NAME)
-                    .and_then(|template| render_guarded(&template, variables)),
-            )
+            let template = environment.get_template(NAME);
+            sender.send(template.and_then(|template| render_guarded(&template, variables)))
         };
         thread::Builder::new()
             .stack_size(STACK_BYTES)

@@ -90,12 +90,8 @@ pub fn declare(metadata: &Metadata, declared: &mut Declared) -> Result<()> {
 }
 
 pub fn read(metadata: &Metadata, declared: &Declared) -> Result<Parts> {
-    let Family {
-        spelling,
-        patterns,
-        whole_words,
-        adds_bos,
-    } = Family::read(metadata)?;
+    let family = Family::read(metadata)?;
+    let spelling = family.spelling;
     let (vocabulary, markers) = vocabulary(metadata, spelling, declared)?;
     let (ranks, prefixed) = match spelling {
         Spelling::ByteLevel => {
@@ -109,28 +105,19 @@ pub fn read(metadata: &Metadata, declared: &Declared) -> Result<Parts> {
             (Ranks::listed(&vocabulary, spelling, pairs), false)
         }
         Spelling::Pieces => {
-            let scores = per_token(
-                "scores",
-                metadata.floats("tokenizer.ggml.scores")?,
-                vocabulary.len(),
-                0.0,
-            )?;
-            (
-                Ranks::scored(&scores),
-                metadata
-                    .boolean("tokenizer.ggml.add_space_prefix")?
-                    .unwrap_or(true),
-            )
+            let scores = metadata.floats("tokenizer.ggml.scores")?;
+            let scores = per_token("scores", scores, vocabulary.len(), 0.0)?;
+            let prefixed = metadata.boolean("tokenizer.ggml.add_space_prefix")?;
+            (Ranks::scored(&scores), prefixed.unwrap_or(true))
         }
     };
     let method = Method::Bpe {
         spelling,
-        composes: false,
-        splitters: patterns
-            .iter()
+        nfc: false,
+        splitters: (family.patterns.iter())
             .map(|pattern| Splitter::new(pattern).expect("the patterns above are regular"))
             .collect(),
-        bpe: Bpe::new(&vocabulary, spelling, ranks, whole_words),
+        bpe: Bpe::new(&vocabulary, spelling, ranks, family.whole_words),
     };
     let prefix = if prefixed {
         SpacePrefix::Always
@@ -145,7 +132,7 @@ pub fn read(metadata: &Metadata, declared: &Declared) -> Result<Parts> {
             .find(|marker| marker.control && marker.spelling == "<s>")
             .map(|marker| marker.id),
         markers,
-        adds_bos,
+        adds_bos: family.adds_bos,
     })
 }
 
@@ -157,12 +144,8 @@ fn vocabulary(
     let tokens = metadata
         .byte_strings("tokenizer.ggml.tokens")?
         .ok_or_else(|| invalid(format!("it has no tokenizer.ggml.tokens; {ADVICE}")))?;
-    let types = per_token(
-        "token_type",
-        metadata.integers("tokenizer.ggml.token_type")?,
-        tokens.len(),
-        1,
-    )?;
+    let types = metadata.integers("tokenizer.ggml.token_type")?;
+    let types = per_token("token_type", types, tokens.len(), 1)?;
     let eats_space = is_phi3(metadata, spelling)?;
     let mut markers = Vec::new();
     let entries = tokens
@@ -204,7 +187,7 @@ fn vocabulary(
     Ok((Vocabulary::new(spelling, entries), markers))
 }
 
-/// Some converters type turn markers as ordinary tokens. Operators such as `<|>` are such tokens.
+/// Some converters type turn markers as ordinary tokens. Operators like `<|>` really are ordinary.
 fn is_mistyped_marker(spelled: &[u8]) -> bool {
     matches!(spelled, [b'<' | b'[', ..])
         && str::from_utf8(spelled).is_ok_and(looks_like_control)
@@ -213,11 +196,8 @@ fn is_mistyped_marker(spelled: &[u8]) -> bool {
 
 /// No key says that Phi-3's markers eat the white space after them.
 fn is_phi3(metadata: &Metadata, spelling: Spelling) -> Result<bool> {
-    let name = metadata
-        .string("general.name")?
-        .unwrap_or_default()
-        .to_lowercase()
-        .replace(['-', ' '], "");
+    let name = metadata.string("general.name")?.unwrap_or_default();
+    let name = name.to_lowercase().replace(['-', ' '], "");
     Ok(spelling == Spelling::Pieces
         && (name.contains("phi3") || metadata.string("general.architecture")? == Some("phi3")))
 }

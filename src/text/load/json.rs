@@ -63,11 +63,8 @@ fn parse(text: &str, declared: &Declared) -> Result<Parts> {
         post_processor,
         model,
     } = serde_json::from_str(text).map_err(malformed)?;
-    if [&model.continuing_subword_prefix, &model.end_of_word_suffix]
-        .into_iter()
-        .flatten()
-        .any(|affix| !affix.is_empty())
-    {
+    let affixes = [&model.continuing_subword_prefix, &model.end_of_word_suffix];
+    if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
         return Err(invalid(
             "its tokens mark the parts of words, as WordPiece does; expected byte-level BPE or SentencePiece",
         ));
@@ -88,7 +85,7 @@ fn parse(text: &str, declared: &Declared) -> Result<Parts> {
             let bpe = Bpe::new(&vocabulary, spelling, ranks, model.ignore_merges);
             Method::Bpe {
                 spelling,
-                composes: pipeline.composes,
+                nfc: pipeline.nfc,
                 splitters: pipeline.splitters,
                 bpe,
             }
@@ -117,12 +114,8 @@ fn parse(text: &str, declared: &Declared) -> Result<Parts> {
 fn vocabulary(tokens: &Tokens, markers: &[Marker], spelling: Spelling) -> Result<Vocabulary> {
     let markers: FxHashMap<u32, &Marker> =
         markers.iter().map(|marker| (marker.id, marker)).collect();
-    let highest = *tokens
-        .ids
-        .iter()
-        .chain(markers.keys())
-        .max()
-        .ok_or_else(|| invalid("it has no tokens"))? as usize;
+    let highest = tokens.ids.iter().chain(markers.keys()).max();
+    let highest = *highest.ok_or_else(|| invalid("it has no tokens"))? as usize;
     if highest >= MAX_TOKENS {
         return Err(invalid(format!(
             "it has a token id of {highest}, past the limit of {MAX_TOKENS}"

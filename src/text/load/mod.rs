@@ -1,4 +1,4 @@
-//! The tokenizer and the chat template, from a folder's files before the GGUF metadata.
+//! The tokenizer and the chat template, from a folder's files or else the GGUF metadata.
 
 mod gguf;
 mod json;
@@ -19,7 +19,7 @@ pub struct Parts {
     pub vocabulary: Vocabulary,
     pub encoder: Encoder,
     pub markers: Vec<Marker>,
-    /// These two hold where nothing is `Declared`.
+    /// These two are defaults, which `Declared` overrides.
     pub bos: Option<u32>,
     pub adds_bos: bool,
 }

@@ -8,7 +8,7 @@ use crate::text::words::{DIGIT_RUNS, EACH_DIGIT, GPT2, Splitter};
 
 #[derive(Default)]
 pub struct Pipeline {
-    pub composes: bool,
+    pub nfc: bool,
     pub prefix: SpacePrefix,
     pub splitters: Vec<Splitter>,
     /// Set by the step that respells the text for the model.
@@ -20,12 +20,8 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(normalizer: &Value, pre_tokenizer: &Value) -> Self {
         let mut pipeline = Self::default();
-        for step in [
-            steps(normalizer, "normalizers"),
-            steps(pre_tokenizer, "pretokenizers"),
-        ]
-        .concat()
-        {
+        let normalizers = steps(normalizer, "normalizers");
+        for step in [normalizers, steps(pre_tokenizer, "pretokenizers")].concat() {
             pipeline.unusual |= pipeline.add(step).is_none();
         }
         pipeline
@@ -34,7 +30,7 @@ impl Pipeline {
     fn add(&mut self, step: &Value) -> Option<()> {
         let is_first_cut = self.splitters.is_empty() && self.prefix == SpacePrefix::Never;
         match step["type"].as_str()? {
-            "NFC" => self.composes = true,
+            "NFC" => self.nfc = true,
             "Prepend" if step["prepend"] == SPACE_SIGN => self.prefix = SpacePrefix::Always,
             "Replace" if step["pattern"]["String"] == " " && step["content"] == SPACE_SIGN => {
                 self.spelling = Some(Spelling::Pieces)
@@ -48,17 +44,13 @@ impl Pipeline {
                 self.cut(step["pattern"]["Regex"].as_str()?)?
             }
             "Digits" if self.spelling != Some(Spelling::ByteLevel) => {
-                self.cut(if step["individual_digits"] == true {
-                    EACH_DIGIT
-                } else {
-                    DIGIT_RUNS
-                })?;
+                let individual = step["individual_digits"] == true;
+                self.cut(if individual { EACH_DIGIT } else { DIGIT_RUNS })?;
             }
             "ByteLevel" => {
-                self.spelling
-                    .replace(Spelling::ByteLevel)
-                    .is_none()
-                    .then_some(())?;
+                if self.spelling.replace(Spelling::ByteLevel).is_some() {
+                    return None;
+                }
                 if step["add_prefix_space"] == true {
                     self.prefix = is_first_cut.then_some(SpacePrefix::WhereMissing)?;
                 }
@@ -89,7 +81,7 @@ impl Pipeline {
     }
 }
 
-/// With sequences, whose parts are under `key`, laid flat.
+/// Flattens `Sequence` steps, whose parts are under `key`.
 pub fn steps<'a>(step: &'a Value, key: &str) -> Vec<&'a Value> {
     match step[key].as_array() {
         Some(parts) => parts.iter().flat_map(|part| steps(part, key)).collect(),
@@ -104,9 +96,6 @@ pub fn leading_token(post_processor: &Value) -> Option<u32> {
         .into_iter()
         .find_map(|step| {
             let name = step["single"][0]["SpecialToken"]["id"].as_str()?;
-            step["special_tokens"][name]["ids"][0]
-                .as_u64()?
-                .try_into()
-                .ok()
+            u32::try_from(step["special_tokens"][name]["ids"][0].as_u64()?).ok()
         })
 }

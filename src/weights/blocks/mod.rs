@@ -1,4 +1,4 @@
-//! GGUF's block types. A type is a row of the table and a routine in its kin's file, whose comment
+//! GGUF's block types. A type is a row of the table and a routine in a file here, whose comment
 //! gives the block's fields with their sizes in bytes. Every back end can run it from those alone.
 
 mod fields;

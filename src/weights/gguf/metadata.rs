@@ -123,10 +123,8 @@ impl Metadata {
         let mut entries = FxHashMap::default();
         for _ in 0..cursor.count("metadata keys", MAX_KEYS)? {
             let key = cursor.name()?;
-            if entries
-                .insert(key.into(), Entry::skip(&mut cursor)?)
-                .is_some()
-            {
+            let entry = Entry::skip(&mut cursor)?;
+            if entries.insert(key.into(), entry).is_some() {
                 return Err(corrupt(format!("the header holds `{key}` twice")));
             }
         }
@@ -208,12 +206,8 @@ fn read_integer(key: &str, kind: Kind, cursor: &mut Cursor) -> Result<i64> {
     };
     let bytes = cursor.take(size)?;
     let negative = matches!(kind, Kind::Signed(_)) && bytes[bytes.len() - 1] >= 0x80;
-    Ok(bytes
-        .iter()
-        .rev()
-        .fold(-i64::from(negative), |value, &byte| {
-            value << 8 | i64::from(byte)
-        }))
+    let append = |value: i64, &byte: &u8| value << 8 | i64::from(byte);
+    Ok(bytes.iter().rev().fold(-i64::from(negative), append))
 }
 
 fn only<T>(key: &str, list: Option<Vec<T>>) -> Result<Option<T>> {

@@ -25,10 +25,8 @@ pub fn open(paths: &[PathBuf]) -> Result<(Metadata, Catalog)> {
             .map_err(in_file(path))?;
         first.get_or_insert(metadata);
     }
-    Ok((
-        first.ok_or_else(|| corrupt("no GGUF file was given"))?,
-        catalog,
-    ))
+    let first = first.ok_or_else(|| corrupt("no GGUF file was given"))?;
+    Ok((first, catalog))
 }
 
 /// Judges a file by its `start`. False if that does not hold the whole header.

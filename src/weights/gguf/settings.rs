@@ -141,16 +141,10 @@ impl Keys<'_> {
         rotation.interleaved = self.architecture.family().gguf.interleaved_rope;
         rotation.magnitude = self.number_or("rope.scaling.attn_factor", 1.0)?;
         let original = self.size_or("rope.scaling.original_context_length", context_length)?;
-        let factor = self.number_or(
-            "rope.scaling.factor",
-            self.number_or("rope.scale_linear", 0.0)?,
-        )?;
+        let legacy_factor = self.number_or("rope.scale_linear", 0.0)?;
+        let factor = self.number_or("rope.scaling.factor", legacy_factor)?;
         let pairs = rotation.dimensions.max(2) / 2;
-        let divisors = |name| {
-            self.catalog
-                .weight(name, &[pairs])
-                .map(|list| list.to_f32())
-        };
+        let divisors = |name| self.catalog.weight(name, &[pairs]).map(|it| it.to_f32());
         rotation.scaling = match self.metadata.string(&self.full("rope.scaling.type"))? {
             None | Some("none" | "longrope")
                 if self.catalog.contains("rope_factors_long.weight") =>
@@ -167,10 +161,8 @@ impl Keys<'_> {
             None | Some("linear") if factor != 0.0 => RopeScaling::Linear { factor },
             None | Some("none" | "linear") => RopeScaling::None,
             Some("yarn") => {
-                rotation.magnitude *= self.number_or(
-                    "rope.scaling.yarn_attn_factor",
-                    Rotation::yarn_magnitude(factor),
-                )?;
+                let usual = Rotation::yarn_magnitude(factor);
+                rotation.magnitude *= self.number_or("rope.scaling.yarn_attn_factor", usual)?;
                 RopeScaling::Yarn {
                     factor,
                     original,
@@ -179,11 +171,8 @@ impl Keys<'_> {
                 }
             }
             Some(other) => {
-                return Err(self.unsupported(
-                    "rope.scaling.type",
-                    &other,
-                    "none, linear, yarn or longrope",
-                ));
+                let expected = "none, linear, yarn or longrope";
+                return Err(self.unsupported("rope.scaling.type", &other, expected));
             }
         };
         Ok(rotation)

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Packer;
 use crate::weights::catalog::flatten;
 use crate::weights::unpack::packed::stream_field;
-use crate::weights::{Bytes, Catalog, Decomposed, Packing, Quantizer, WeightError};
+use crate::weights::{Bytes, Catalog, Decomposed, Dense, Packing, Quantizer, WeightError};
 
 impl Packer {
     /// `None` if this module was left in floats. All dimensions but the last become rows.
@@ -54,6 +54,14 @@ impl Module<'_> {
         Ok(&self.catalog.get(&self.tensor(suffix))?.shape)
     }
 
+    fn words(&self, suffix: &str, shape: &[usize]) -> Result<Bytes, WeightError> {
+        self.catalog.words(&self.tensor(suffix), shape)
+    }
+
+    fn floats(&self, suffix: &str, shape: &[usize]) -> Result<Dense, WeightError> {
+        self.catalog.floats(&self.tensor(suffix), shape)
+    }
+
     fn unsupported(&self, reason: String) -> WeightError {
         WeightError::UnsupportedPacking {
             name: self.name.to_owned(),
@@ -92,19 +100,11 @@ impl Module<'_> {
     fn mlx(&self, shape: &[usize]) -> Result<Decomposed, WeightError> {
         let [rows, columns] = flatten(shape);
         let ending_in = |last: usize| [&shape[..shape.len() - 1], &[last]].concat();
-        let bits = Self::bits(
-            self.stored_shape("weight")?.last(),
-            columns,
-            &[2, 3, 4, 5, 6, 8],
-        );
-        let codes = self
-            .catalog
-            .words(&self.tensor("weight"), &ending_in(columns * bits / 32))?;
+        let row_words = self.stored_shape("weight")?.last();
+        let bits = Self::bits(row_words, columns, &[2, 3, 4, 5, 6, 8]);
+        let codes = self.words("weight", &ending_in(columns * bits / 32))?;
         let group = self.group(self.stored_shape("scales")?.last(), columns)?;
-        let by_group = |suffix| {
-            self.catalog
-                .floats(&self.tensor(suffix), &ending_in(columns / group))
-        };
+        let by_group = |suffix| self.floats(suffix, &ending_in(columns / group));
         let packing = Packing::Mlx {
             biases: by_group("biases")?,
         };
@@ -121,16 +121,10 @@ impl Module<'_> {
 
     fn awq(&self, [rows, columns]: [usize; 2]) -> Result<Decomposed, WeightError> {
         self.whole_words(rows)?;
-        let codes = self
-            .catalog
-            .words(&self.tensor("qweight"), &[columns, rows / 8])?;
+        let codes = self.words("qweight", &[columns, rows / 8])?;
         let group = self.group(self.stored_shape("scales")?.first(), columns)?;
-        let zeros = self
-            .catalog
-            .words(&self.tensor("qzeros"), &[columns / group, rows / 8])?;
-        let scales = self
-            .catalog
-            .floats(&self.tensor("scales"), &[columns / group, rows])?;
+        let zeros = self.words("qzeros", &[columns / group, rows / 8])?;
+        let scales = self.floats("scales", &[columns / group, rows])?;
         Ok(Decomposed {
             packing: Packing::Awq { zeros },
             bits: 4,
@@ -145,16 +139,10 @@ impl Module<'_> {
     fn gptq(&self, [rows, columns]: [usize; 2]) -> Result<Decomposed, WeightError> {
         self.whole_words(rows)?;
         let bits = Self::bits(self.stored_shape("qweight")?.first(), columns, &[4, 8]);
-        let mut codes = self
-            .catalog
-            .words(&self.tensor("qweight"), &[columns * bits / 32, rows])?;
+        let mut codes = self.words("qweight", &[columns * bits / 32, rows])?;
         let group = self.group(self.stored_shape("scales")?.first(), columns)?;
-        let scales = self
-            .catalog
-            .floats(&self.tensor("scales"), &[columns / group, rows])?;
-        let stored_zeros = self
-            .catalog
-            .words(&self.tensor("qzeros"), &[columns / group, rows * bits / 32])?;
+        let scales = self.floats("scales", &[columns / group, rows])?;
+        let stored_zeros = self.words("qzeros", &[columns / group, rows * bits / 32])?;
         // The writer subtracted from whole words, so a zero of 0 borrowed from its neighbour.
         let ones = if self.packer.zeros_less_one {
             u32::MAX / ((1 << bits) - 1)
@@ -194,11 +182,8 @@ impl Module<'_> {
         let group_of: Vec<u32> = words(&self.catalog.words(&name, &[columns])?).collect();
         let mut order: Vec<u32> = (0..columns as u32).collect();
         order.sort_by_key(|&column| group_of[column as usize]);
-        if order
-            .iter()
-            .enumerate()
-            .any(|(rank, &column)| group_of[column as usize] as usize != rank / group)
-        {
+        let groups = order.iter().map(|&it| group_of[it as usize] as usize);
+        if !groups.eq((0..columns).map(|rank| rank / group)) {
             return Err(
                 self.unsupported(format!("its `g_idx` must put {group} inputs in each group"))
             );
@@ -208,11 +193,8 @@ impl Module<'_> {
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
-    bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u32::from_le_bytes(word))
+    let (words, _) = bytes.as_chunks();
+    words.iter().map(|&word| u32::from_le_bytes(word))
 }
 
 /// GPTQ's codes with column `i` taken from column `order[i]`.

@@ -42,10 +42,8 @@ impl Packer {
         };
         let layout = lowercase("checkpoint_format")?.or(lowercase("format")?);
         let bits = settings.size_or("bits", settings.size_or("w_bit", 4)?)?;
-        let quantizer = match lowercase("quant_method")?
-            .as_deref()
-            .unwrap_or(default_method)
-        {
+        let method = lowercase("quant_method")?;
+        let quantizer = match method.as_deref().unwrap_or(default_method) {
             "awq" => match lowercase("version")?.or(layout.clone()) {
                 Some(version) if version != "gemm" => {
                     return Err(settings.unsupported("version", &version, "AWQ's gemm"));
@@ -55,22 +53,16 @@ impl Packer {
             },
             "gptq" => match layout.as_deref() {
                 _ if settings.get("is_marlin_format")? == Some(true) => {
-                    return Err(settings.unsupported(
-                        "is_marlin_format",
-                        &true,
-                        "plain GPTQ, not Marlin",
-                    ));
+                    let expected = "plain GPTQ, not Marlin";
+                    return Err(settings.unsupported("is_marlin_format", &true, expected));
                 }
                 None | Some("gptq" | "gptq_v2") if matches!(bits, 4 | 8) => Quantizer::Gptq,
                 None | Some("gptq" | "gptq_v2") => {
                     return Err(settings.unsupported("bits", &bits, "4 or 8 for GPTQ"));
                 }
                 Some(other) => {
-                    return Err(settings.unsupported(
-                        "checkpoint_format",
-                        &other,
-                        "gptq or gptq_v2",
-                    ));
+                    let expected = "gptq or gptq_v2";
+                    return Err(settings.unsupported("checkpoint_format", &other, expected));
                 }
             },
             "mlx" => {
@@ -82,11 +74,8 @@ impl Packer {
                 }
             }
             other => {
-                return Err(settings.unsupported(
-                    "quant_method",
-                    &other,
-                    "awq, gptq or MLX's affine mode",
-                ));
+                let expected = "awq, gptq or MLX's affine mode";
+                return Err(settings.unsupported("quant_method", &other, expected));
             }
         };
         let group = settings

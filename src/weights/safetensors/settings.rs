@@ -21,12 +21,9 @@ pub fn header(file: &Config, quantizer: Option<Quantizer>) -> Result<Header> {
     let family = architecture.family();
     config.fill_from(&(family.folder.defaults)());
     refuse_variants(&config, family)?;
-    let cap = |key| {
-        if family.folder.soft_caps {
-            config.optional_number(key)
-        } else {
-            Ok(None)
-        }
+    let cap = |key| match family.folder.soft_caps {
+        true => config.optional_number(key),
+        false => Ok(None),
     };
     let hidden = config.size("hidden_size")?;
     let heads = config.size("num_attention_heads")?;
@@ -94,10 +91,8 @@ fn refuse_variants(config: &Config, family: &Family) -> Result<()> {
         ("attn_logit_softcapping", family.folder.soft_caps),
         ("use_bidirectional_attention", false),
     ] {
-        if let Some(found) = config
-            .get::<Value>(key)?
-            .filter(|found| !followed && *found != false)
-        {
+        let found = config.get::<Value>(key)?;
+        if let Some(found) = found.filter(|found| !followed && *found != false) {
             return Err(config.unsupported(key, &found, "none"));
         }
     }
@@ -139,11 +134,8 @@ fn mixers(
     let [sliding, full] = [sliding, attention].map(Mixer::Attention);
     if let Some(types) = config.get::<Vec<String>>("layer_types")? {
         if types.len() != count {
-            return Err(config.unsupported(
-                "layer_types",
-                &format!("a list of {}", types.len()),
-                "one for each layer",
-            ));
+            let found = format!("a list of {}", types.len());
+            return Err(config.unsupported("layer_types", &found, "one for each layer"));
         }
         let mixer = |name: &String| match name.as_str() {
             "full_attention" => Ok(full.clone()),
@@ -183,10 +175,8 @@ fn rotation(
     context_length: usize,
 ) -> Result<Rotation> {
     let base = rope.number_or("rope_theta", config.number_or("rope_theta", 1e4)?)?;
-    let share = rope.number_or(
-        "partial_rotary_factor",
-        config.number_or("partial_rotary_factor", 1.0)?,
-    )?;
+    let share_key = "partial_rotary_factor";
+    let share = rope.number_or(share_key, config.number_or(share_key, 1.0)?)?;
     let mut rotation = Rotation::plain(base, (head_size as f32 * share) as usize);
     let original_key = "original_max_position_embeddings";
     let original = config.size_or(original_key, rope.size_or(original_key, context_length)?)?;
@@ -228,11 +218,8 @@ fn rotation(
             }
         }
         Some(other) => {
-            return Err(rope.unsupported(
-                "rope_type",
-                &other,
-                "a RoPE scaling of default, linear, llama3, yarn or longrope",
-            ));
+            let expected = "a RoPE scaling of default, linear, llama3, yarn or longrope";
+            return Err(rope.unsupported("rope_type", &other, expected));
         }
     };
     Ok(rotation)

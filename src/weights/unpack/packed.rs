@@ -40,11 +40,8 @@ pub fn unpack_row(weight: &Decomposed, row: usize, centre: u8, output: &mut Unpa
             Packing::Gptq { zeros, .. } => {
                 let scale = scales.value(group, row);
                 output.push(scale, offset(scale, zeros[group * rows + row]), |i| {
-                    centred(stream_field(
-                        codes,
-                        bits,
-                        gptq_index(bits, rows, row, first + i),
-                    ))
+                    let index = gptq_index(bits, rows, row, first + i);
+                    centred(stream_field(codes, bits, index))
                 });
             }
         }
