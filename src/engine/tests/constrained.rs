@@ -109,7 +109,13 @@ fn a_thought_comes_before_a_written_or_a_scored_answer() {
 
 /// The chance that sampling under the constraint gives `option`, one token at a time.
 fn probability(prompt: &[u32], option: &str, options: &[String]) -> f64 {
-    let next_of = |option: &str, length| option.bytes().nth(length).map_or(END, u32::from);
+    let next_of = |option: &str, length| {
+        option
+            .as_bytes()
+            .get(length)
+            .copied()
+            .map_or(END, u32::from)
+    };
     let chance = |length: usize| {
         let logits = babble(&[prompt, &tokens(&option[..length])].concat());
         let alike = options
