@@ -29,6 +29,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--version', '--version', [CompletionResultType]::ParameterName, 'Print version')
             [CompletionResult]::new('run', 'run', [CompletionResultType]::ParameterValue, 'Generate, for one prompt or a batch')
             [CompletionResult]::new('check', 'check', [CompletionResultType]::ParameterValue, 'Compile a constraint with no model, and test texts against it')
+            [CompletionResult]::new('score', 'score', [CompletionResultType]::ParameterValue, 'Measure how right the results of a batch are')
             [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Describe a model: architecture, sizes, weight types, end tokens, template')
             [CompletionResult]::new('tokenize', 'tokenize', [CompletionResultType]::ParameterValue, 'Turn the text on stdin into a JSON array of token ids')
             [CompletionResult]::new('detokenize', 'detokenize', [CompletionResultType]::ParameterValue, 'Turn the JSON array of token ids on stdin into text')
@@ -44,6 +45,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('-i', '-i', [CompletionResultType]::ParameterName, 'Append this file to the prompt; `-` is stdin')
             [CompletionResult]::new('--input', '--input', [CompletionResultType]::ParameterName, 'Append this file to the prompt; `-` is stdin')
             [CompletionResult]::new('--system', '--system', [CompletionResultType]::ParameterName, 'The system turn')
+            [CompletionResult]::new('--examples', '--examples', [CompletionResultType]::ParameterName, 'Show the model these JSON lines of {prompt, expected}; of many, those that help most')
             [CompletionResult]::new('--thinking', '--thinking', [CompletionResultType]::ParameterName, 'Think freely before answering; the thought goes to `reasoning`')
             [CompletionResult]::new('--thinking-budget', '--thinking-budget', [CompletionResultType]::ParameterName, 'The most tokens of thought')
             [CompletionResult]::new('--json-schema', '--json-schema', [CompletionResultType]::ParameterName, 'A JSON Schema, or an OpenAI envelope that holds one')
@@ -69,6 +71,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--keep', '--keep', [CompletionResultType]::ParameterName, 'Copy these fields of each line to its result''s `input`')
             [CompletionResult]::new('--output', '--output', [CompletionResultType]::ParameterName, 'Write the results to this file, which is locked, synced and never overwritten')
             [CompletionResult]::new('--shard', '--shard', [CompletionResultType]::ParameterName, 'Take every Nth line, starting at the Ith')
+            [CompletionResult]::new('--limit', '--limit', [CompletionResultType]::ParameterName, 'Take only the first N lines')
             [CompletionResult]::new('--batch-size', '--batch-size', [CompletionResultType]::ParameterName, 'The most lines in progress at once [default: enough to fill the device]')
             [CompletionResult]::new('--backend', '--backend', [CompletionResultType]::ParameterName, 'Run on this path, or refuse')
             [CompletionResult]::new('--device', '--device', [CompletionResultType]::ParameterName, 'Demand the GPU with this index, or with this in its name')
@@ -80,8 +83,10 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--raw', '--raw', [CompletionResultType]::ParameterName, 'Use no chat template, and read control-token spellings as tokens')
             [CompletionResult]::new('--no-schema-prompt', '--no-schema-prompt', [CompletionResultType]::ParameterName, 'Do not describe the constraint to the model')
             [CompletionResult]::new('--truncate-input', '--truncate-input', [CompletionResultType]::ParameterName, 'Cut the end of the user''s text to fit the context, leaving room for -n')
+            [CompletionResult]::new('--verbatim', '--verbatim', [CompletionResultType]::ParameterName, 'Take every free string, number and date from the user''s text, and report where it stands')
             [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print the JSON report')
             [CompletionResult]::new('--stream', '--stream', [CompletionResultType]::ParameterName, 'Print a JSON line for each token as it is made, then the report')
+            [CompletionResult]::new('--confidence', '--confidence', [CompletionResultType]::ParameterName, 'Report how sure the model is of each value')
             [CompletionResult]::new('--dry-run', '--dry-run', [CompletionResultType]::ParameterName, 'Print the plan or the refusal, without reading weights or probing a device')
             [CompletionResult]::new('-v', '-v', [CompletionResultType]::ParameterName, 'Also print the plan and the rendered prompt on stderr')
             [CompletionResult]::new('--verbose', '--verbose', [CompletionResultType]::ParameterName, 'Also print the plan and the rendered prompt on stderr')
@@ -109,6 +114,16 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             [CompletionResult]::new('--regex', '--regex', [CompletionResultType]::ParameterName, 'A regular expression for the whole output')
             [CompletionResult]::new('--choice', '--choice', [CompletionResultType]::ParameterName, 'One allowed answer; repeats. A file holds one a line')
             [CompletionResult]::new('--batch-jsonl', '--batch-jsonl', [CompletionResultType]::ParameterName, 'Lines of {task_id, json_schema | grammar | regex, texts}; `-` is stdin')
+            [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
+            [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
+            [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
+            [CompletionResult]::new('--help', '--help', [CompletionResultType]::ParameterName, 'Print help')
+            break
+        }
+        'tenon;score' {
+            [CompletionResult]::new('--expected', '--expected', [CompletionResultType]::ParameterName, 'JSON lines with `expected`, matched by `task_id` or else by line number')
+            [CompletionResult]::new('--min-f1', '--min-f1', [CompletionResultType]::ParameterName, 'Exit 1 if the F1 over all fields is lower')
+            [CompletionResult]::new('--json', '--json', [CompletionResultType]::ParameterName, 'Print one JSON object')
             [CompletionResult]::new('-q', '-q', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
             [CompletionResult]::new('--quiet', '--quiet', [CompletionResultType]::ParameterName, 'Print nothing on stderr but errors')
             [CompletionResult]::new('-h', '-h', [CompletionResultType]::ParameterName, 'Print help')
@@ -186,6 +201,7 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
         'tenon;help' {
             [CompletionResult]::new('run', 'run', [CompletionResultType]::ParameterValue, 'Generate, for one prompt or a batch')
             [CompletionResult]::new('check', 'check', [CompletionResultType]::ParameterValue, 'Compile a constraint with no model, and test texts against it')
+            [CompletionResult]::new('score', 'score', [CompletionResultType]::ParameterValue, 'Measure how right the results of a batch are')
             [CompletionResult]::new('inspect', 'inspect', [CompletionResultType]::ParameterValue, 'Describe a model: architecture, sizes, weight types, end tokens, template')
             [CompletionResult]::new('tokenize', 'tokenize', [CompletionResultType]::ParameterValue, 'Turn the text on stdin into a JSON array of token ids')
             [CompletionResult]::new('detokenize', 'detokenize', [CompletionResultType]::ParameterValue, 'Turn the JSON array of token ids on stdin into text')
@@ -199,6 +215,9 @@ Register-ArgumentCompleter -Native -CommandName 'tenon' -ScriptBlock {
             break
         }
         'tenon;help;check' {
+            break
+        }
+        'tenon;help;score' {
             break
         }
         'tenon;help;inspect' {

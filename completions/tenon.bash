@@ -40,6 +40,9 @@ _tenon() {
             tenon,run)
                 cmd="tenon__subcmd__run"
                 ;;
+            tenon,score)
+                cmd="tenon__subcmd__score"
+                ;;
             tenon,tokenize)
                 cmd="tenon__subcmd__tokenize"
                 ;;
@@ -67,6 +70,9 @@ _tenon() {
             tenon__subcmd__help,run)
                 cmd="tenon__subcmd__help__subcmd__run"
                 ;;
+            tenon__subcmd__help,score)
+                cmd="tenon__subcmd__help__subcmd__score"
+                ;;
             tenon__subcmd__help,tokenize)
                 cmd="tenon__subcmd__help__subcmd__tokenize"
                 ;;
@@ -77,7 +83,7 @@ _tenon() {
 
     case "${cmd}" in
         tenon)
-            opts="-q -h -V --quiet --help --version run check inspect tokenize detokenize pull bench completions help"
+            opts="-q -h -V --quiet --help --version run check score inspect tokenize detokenize pull bench completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -234,7 +240,7 @@ _tenon() {
             return 0
             ;;
         tenon__subcmd__help)
-            opts="run check inspect tokenize detokenize pull bench completions help"
+            opts="run check score inspect tokenize detokenize pull bench completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -359,6 +365,20 @@ _tenon() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tenon__subcmd__help__subcmd__score)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tenon__subcmd__help__subcmd__tokenize)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -402,7 +422,7 @@ _tenon() {
             return 0
             ;;
         tenon__subcmd__run)
-            opts="-p -i -n -f -v -q -h --offline --prompt --input --system --chat --raw --no-schema-prompt --truncate-input --thinking --thinking-budget --json-schema --grammar --regex --choice --max-tokens --context --stop --temperature --top-k --top-p --min-p --seed --repeat-penalty --repeat-last-n --format --json --stream --logprobs --dry-run --verbose --batch-jsonl --template --keep --output --resume --shard --batch-size --backend --gpu --cpu --no-gpu --device --threads --trace --trace-level --trace-payload --trace-output --profile --benchmark --no-drafts --no-prefix-cache --revalidate --skip-contract --quiet --help"
+            opts="-p -i -n -f -v -q -h --offline --prompt --input --system --chat --raw --no-schema-prompt --truncate-input --verbatim --examples --thinking --thinking-budget --json-schema --grammar --regex --choice --max-tokens --context --stop --temperature --top-k --top-p --min-p --seed --repeat-penalty --repeat-last-n --format --json --stream --confidence --logprobs --dry-run --verbose --batch-jsonl --template --keep --output --resume --shard --limit --batch-size --backend --gpu --cpu --no-gpu --device --threads --trace --trace-level --trace-payload --trace-output --profile --benchmark --no-drafts --no-prefix-cache --revalidate --skip-contract --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -425,6 +445,10 @@ _tenon() {
                     return 0
                     ;;
                 --system)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --examples)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -539,6 +563,10 @@ _tenon() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --limit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --batch-size)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -560,6 +588,28 @@ _tenon() {
                     return 0
                     ;;
                 --trace-output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tenon__subcmd__score)
+            opts="-q -h --expected --min-f1 --json --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --expected)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-f1)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

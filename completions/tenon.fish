@@ -29,6 +29,7 @@ complete -c tenon -n "__fish_tenon_needs_command" -s h -l help -d 'Print help'
 complete -c tenon -n "__fish_tenon_needs_command" -s V -l version -d 'Print version'
 complete -c tenon -n "__fish_tenon_needs_command" -f -a "run" -d 'Generate, for one prompt or a batch'
 complete -c tenon -n "__fish_tenon_needs_command" -f -a "check" -d 'Compile a constraint with no model, and test texts against it'
+complete -c tenon -n "__fish_tenon_needs_command" -f -a "score" -d 'Measure how right the results of a batch are'
 complete -c tenon -n "__fish_tenon_needs_command" -f -a "inspect" -d 'Describe a model: architecture, sizes, weight types, end tokens, template'
 complete -c tenon -n "__fish_tenon_needs_command" -f -a "tokenize" -d 'Turn the text on stdin into a JSON array of token ids'
 complete -c tenon -n "__fish_tenon_needs_command" -f -a "detokenize" -d 'Turn the JSON array of token ids on stdin into text'
@@ -39,6 +40,7 @@ complete -c tenon -n "__fish_tenon_needs_command" -f -a "help" -d 'Print this me
 complete -c tenon -n "__fish_tenon_using_subcommand run" -s p -l prompt -d 'The prompt, as a flag' -r
 complete -c tenon -n "__fish_tenon_using_subcommand run" -s i -l input -d 'Append this file to the prompt; `-` is stdin' -r -F
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l system -d 'The system turn' -r
+complete -c tenon -n "__fish_tenon_using_subcommand run" -l examples -d 'Show the model these JSON lines of {prompt, expected}; of many, those that help most' -r -F
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l thinking -d 'Think freely before answering; the thought goes to `reasoning`' -r -f -a "on\t''
 off\t''"
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l thinking-budget -d 'The most tokens of thought' -r
@@ -64,6 +66,7 @@ complete -c tenon -n "__fish_tenon_using_subcommand run" -l template -d 'Make ea
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l keep -d 'Copy these fields of each line to its result\'s `input`' -r
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l output -d 'Write the results to this file, which is locked, synced and never overwritten' -r -F
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l shard -d 'Take every Nth line, starting at the Ith' -r
+complete -c tenon -n "__fish_tenon_using_subcommand run" -l limit -d 'Take only the first N lines' -r
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l batch-size -d 'The most lines in progress at once [default: enough to fill the device]' -r
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l backend -d 'Run on this path, or refuse' -r -f -a "cpu\t''
 cuda\t''
@@ -83,8 +86,10 @@ complete -c tenon -n "__fish_tenon_using_subcommand run" -l chat -d 'Insist on t
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l raw -d 'Use no chat template, and read control-token spellings as tokens'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l no-schema-prompt -d 'Do not describe the constraint to the model'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l truncate-input -d 'Cut the end of the user\'s text to fit the context, leaving room for -n'
+complete -c tenon -n "__fish_tenon_using_subcommand run" -l verbatim -d 'Take every free string, number and date from the user\'s text, and report where it stands'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l json -d 'Print the JSON report'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l stream -d 'Print a JSON line for each token as it is made, then the report'
+complete -c tenon -n "__fish_tenon_using_subcommand run" -l confidence -d 'Report how sure the model is of each value'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l dry-run -d 'Print the plan or the refusal, without reading weights or probing a device'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -s v -l verbose -d 'Also print the plan and the rendered prompt on stderr'
 complete -c tenon -n "__fish_tenon_using_subcommand run" -l resume -d 'Keep the lines of --output that succeeded, and do the others'
@@ -107,6 +112,11 @@ complete -c tenon -n "__fish_tenon_using_subcommand check" -l choice -d 'One all
 complete -c tenon -n "__fish_tenon_using_subcommand check" -l batch-jsonl -d 'Lines of {task_id, json_schema | grammar | regex, texts}; `-` is stdin' -r -F
 complete -c tenon -n "__fish_tenon_using_subcommand check" -s q -l quiet -d 'Print nothing on stderr but errors'
 complete -c tenon -n "__fish_tenon_using_subcommand check" -s h -l help -d 'Print help'
+complete -c tenon -n "__fish_tenon_using_subcommand score" -l expected -d 'JSON lines with `expected`, matched by `task_id` or else by line number' -r -F
+complete -c tenon -n "__fish_tenon_using_subcommand score" -l min-f1 -d 'Exit 1 if the F1 over all fields is lower' -r
+complete -c tenon -n "__fish_tenon_using_subcommand score" -l json -d 'Print one JSON object'
+complete -c tenon -n "__fish_tenon_using_subcommand score" -s q -l quiet -d 'Print nothing on stderr but errors'
+complete -c tenon -n "__fish_tenon_using_subcommand score" -s h -l help -d 'Print help'
 complete -c tenon -n "__fish_tenon_using_subcommand inspect" -l offline -d 'Use only local and cached models'
 complete -c tenon -n "__fish_tenon_using_subcommand inspect" -l json -d 'Print one JSON object, with the chat template\'s source'
 complete -c tenon -n "__fish_tenon_using_subcommand inspect" -s q -l quiet -d 'Print nothing on stderr but errors'
@@ -144,12 +154,13 @@ complete -c tenon -n "__fish_tenon_using_subcommand bench" -s q -l quiet -d 'Pri
 complete -c tenon -n "__fish_tenon_using_subcommand bench" -s h -l help -d 'Print help'
 complete -c tenon -n "__fish_tenon_using_subcommand completions" -s q -l quiet -d 'Print nothing on stderr but errors'
 complete -c tenon -n "__fish_tenon_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "run" -d 'Generate, for one prompt or a batch'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "check" -d 'Compile a constraint with no model, and test texts against it'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "inspect" -d 'Describe a model: architecture, sizes, weight types, end tokens, template'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "tokenize" -d 'Turn the text on stdin into a JSON array of token ids'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "detokenize" -d 'Turn the JSON array of token ids on stdin into text'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "pull" -d 'Download a model and print its local path'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "bench" -d 'Measure prefill and decode rates, or perplexity'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check inspect tokenize detokenize pull bench completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "run" -d 'Generate, for one prompt or a batch'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "check" -d 'Compile a constraint with no model, and test texts against it'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "score" -d 'Measure how right the results of a batch are'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "inspect" -d 'Describe a model: architecture, sizes, weight types, end tokens, template'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "tokenize" -d 'Turn the text on stdin into a JSON array of token ids'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "detokenize" -d 'Turn the JSON array of token ids on stdin into text'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "pull" -d 'Download a model and print its local path'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "bench" -d 'Measure prefill and decode rates, or perplexity'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c tenon -n "__fish_tenon_using_subcommand help; and not __fish_seen_subcommand_from run check score inspect tokenize detokenize pull bench completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

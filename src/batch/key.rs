@@ -43,6 +43,13 @@ impl Keys {
             [task.thinking, task.thinking_budget, task.logprobs],
         ]);
         let mut run = Sha256::new_with_prefix(settings.to_string());
+        // Settings that came later count only when they are given, so that older keys still match.
+        for (name, is_given) in [("verbatim", task.verbatim), ("confidence", task.confidence)] {
+            run.update(if is_given { name } else { "" });
+        }
+        if let Some(examples) = &task.examples {
+            run.update(serde_json::to_vec(&examples.all)?);
+        }
         for (path, file) in plan.watch.files() {
             hash_weights(file, &mut run)
                 .with_context(|| format!("cannot read {}", path.display()))?;

@@ -36,10 +36,12 @@ impl Reader {
         defaults: &RequestSettings,
         spec: Option<&Spec>,
     ) -> anyhow::Result<Self> {
-        if defaults.thinking {
-            plan.check_template(defaults)?;
-        }
+        // A line may bring the schema that the flags lack.
+        plan.check_settings(defaults, spec.map(Spec::kind).or(Some("json_schema")))?;
         let constraint = spec.map(|spec| prompter.compile(spec)).transpose()?;
+        if let Some(examples) = &defaults.examples {
+            examples.check(constraint.as_ref().map(|it| &*it.constraint))?;
+        }
         Ok(Self {
             keys: Keys::new(plan, &options, defaults, spec)?,
             files_key: files_key(plan, &*prompter, constraint.as_ref())?,
@@ -109,7 +111,10 @@ impl Reader {
             }
             spec = take_spec(&mut schemas)?;
             render = |bytes| template.render(&fields, bytes);
-            Input::Fields(&render)
+            Input::Fields {
+                render: &render,
+                texts: template.texts(&fields),
+            }
         } else {
             let messages = take_messages(&mut fields)?;
             take_settings(&mut fields, &mut task)?;

@@ -1,6 +1,7 @@
 //! Lines in; results out, in order and safe from a crash.
 
 mod dry_run;
+mod examples;
 mod feed;
 pub mod fields;
 mod journal;
@@ -12,6 +13,7 @@ mod records;
 mod report;
 mod results;
 mod run;
+pub mod score;
 mod settings;
 mod template;
 mod todo;
@@ -19,6 +21,7 @@ mod window;
 mod writer;
 
 pub use dry_run::dry_run;
+pub use examples::read_examples;
 pub use line::Reader;
 pub use options::{Options, Shard};
 pub use report::LineReport;

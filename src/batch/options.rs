@@ -22,6 +22,8 @@ pub struct Options {
     pub output: Option<PathBuf>,
     pub resume: bool,
     pub shard: Option<Shard>,
+    /// Takes only this many lines from the start of the shard.
+    pub limit: Option<usize>,
 }
 
 impl Options {

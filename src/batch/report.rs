@@ -1,7 +1,7 @@
 //! The result of one line, as it is written.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::runtime::{Error, ErrorKind, FinishReason, Refusal, Report, Shortened, Status};
 
@@ -24,6 +24,12 @@ pub struct LineReport {
     pub value: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choice: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fields: Option<Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spans: Option<Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span_sources: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -80,6 +86,9 @@ impl LineReport {
             text: report.text,
             value: report.value,
             choice: report.choice,
+            fields: report.fields,
+            spans: report.spans,
+            span_sources: report.span_sources,
             reasoning: report.reasoning,
             clipped: report.clipped,
             looped: report.looped,

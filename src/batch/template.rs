@@ -49,6 +49,34 @@ impl Template {
                 && (self.source.contains(field) || picks_fields == [false; 2])
     }
 
+    /// The strings and numbers of the fields that it uses. A nested one is named by its path.
+    pub fn texts(&self, fields: &Map<String, Value>) -> Vec<(String, String)> {
+        let used = fields.iter().filter(|(name, _)| self.uses(name));
+        let mut unread = Vec::from_iter(used.map(|(name, it)| (name.clone(), it)).rev());
+        let mut texts = Vec::new();
+        while let Some((name, value)) = unread.pop() {
+            match value {
+                Value::String(text) => texts.push((name, text.clone())),
+                Value::Number(number) => texts.push((name, number.to_string())),
+                Value::Array(items) => unread.extend(
+                    items
+                        .iter()
+                        .enumerate()
+                        .map(|(at, it)| (format!("{name}/{at}"), it))
+                        .rev(),
+                ),
+                Value::Object(fields) => unread.extend(
+                    fields
+                        .iter()
+                        .map(|(key, it)| (format!("{name}/{key}"), it))
+                        .rev(),
+                ),
+                _ => {}
+            }
+        }
+        texts
+    }
+
     /// With each string cut to `bytes`.
     pub fn render(&self, fields: &Map<String, Value>, bytes: usize) -> Result<String> {
         let template = self.environment.get_template(NAME).map_err(invalid)?;

@@ -25,6 +25,8 @@ pub struct Todo {
     kept: Option<Records>,
     reader: Arc<Reader>,
     read: Digest,
+    /// How many of those were in the shard.
+    taken: usize,
     /// What an earlier pass over the same files read.
     expected: Option<Digest>,
 }
@@ -38,6 +40,7 @@ impl Todo {
             kept: resumed.map(records::kept).transpose()?,
             reader: reader.clone(),
             read: Digest::default(),
+            taken: 0,
             expected: None,
         })
     }
@@ -75,6 +78,15 @@ impl Todo {
 
     fn advance(&mut self) -> Result<Option<Line>> {
         loop {
+            if self
+                .reader
+                .options
+                .limit
+                .is_some_and(|limit| self.taken >= limit)
+            {
+                return Ok(None);
+            }
+            self.taken += 1;
             let is_verified = self.expected.is_some();
             let line = self.next_of_shard()?;
             let Some(kept) = &mut self.kept else {

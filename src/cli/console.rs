@@ -58,7 +58,7 @@ pub fn write_stderr(text: &str) {
 }
 
 /// Spells out the control characters of users' and models' text, which would steer a terminal.
-fn harmless(text: &str) -> String {
+pub fn harmless(text: &str) -> String {
     let mut shown = String::new();
     for character in text.chars() {
         match character.is_control() && !matches!(character, '\n' | '\t') {

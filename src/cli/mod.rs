@@ -11,6 +11,7 @@ mod inspect;
 mod load;
 mod pull;
 mod run;
+mod score;
 mod tokenize;
 
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Compile a constraint with no model, and test texts against it
     Check(check::Args),
+    /// Measure how right the results of a batch are
+    Score(score::Args),
     /// Describe a model: architecture, sizes, weight types, end tokens, template
     Inspect(inspect::Args),
     /// Turn the text on stdin into a JSON array of token ids
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
     console::set_quiet(cli.quiet);
     let result = match cli.command {
         Command::Check(args) => check::run(args),
+        Command::Score(args) => score::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Run(args) => run::run(*args),

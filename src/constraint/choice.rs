@@ -56,6 +56,11 @@ pub fn option_spellings(options: &[String], shown: bool) -> Vec<(usize, String)>
     spellings
 }
 
+/// The reply of a model that has been shown the options, and chooses `option`.
+pub fn shown_reply(options: &[String], option: usize) -> String {
+    format!("{OPENING}{}\".", labels(options)[option])
+}
+
 /// The factor for each option's probability, by the words that it shares with `text`.
 pub fn option_weights(options: &[String], text: &str) -> Vec<f64> {
     let words = Vec::from_iter(options.iter().map(|option| stems(option)));

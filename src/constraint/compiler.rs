@@ -86,7 +86,23 @@ impl Compiler {
     pub fn think(&self, thinking: Thinking, answer: Option<Box<dyn Matcher>>) -> Box<dyn Matcher> {
         let tags =
             (self.tags).get_or_init(|| Arc::new(Tags::new(self.vocabulary.clone(), thinking.tags)));
-        Box::new(Thinker::new(tags.clone(), thinking, answer))
+        Box::new(Thinker::new(
+            tags.clone(),
+            thinking.opened,
+            thinking.budget,
+            answer,
+        ))
+    }
+
+    /// As `think`, for a model with no thinking mode. `follow_up` ends its turn and asks for the answer.
+    pub fn reason(
+        &self,
+        budget: usize,
+        follow_up: &[u32],
+        answer: Option<Box<dyn Matcher>>,
+    ) -> Box<dyn Matcher> {
+        let tags = Tags::plain(self.vocabulary.clone(), follow_up);
+        Box::new(Thinker::new(tags.into(), false, budget, answer))
     }
 }
 

@@ -31,8 +31,12 @@ mod vocabulary;
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 pub use choice::{option_spellings, option_weights};
 pub use compiler::Compiler;
+pub use json::confidence::Drawn;
+pub use json::{Passage, Span, stems};
 pub use matcher::{Matcher, Proposal, Revisions};
 pub use position::Position;
 pub use preamble::{ASK_FOR_RESULT, Preamble, RESULT_OPENING};
@@ -87,6 +91,23 @@ pub struct Constraint {
     vocabulary: Arc<Vocabulary>,
 }
 
+/// What the model was given to work on.
+#[derive(Clone, Default)]
+pub struct TaskInput {
+    pub text: Arc<str>,
+    /// Present if any value must be verbatim.
+    pub passage: Option<Arc<Passage>>,
+}
+
+impl From<&str> for TaskInput {
+    fn from(text: &str) -> Self {
+        Self {
+            text: text.into(),
+            passage: None,
+        }
+    }
+}
+
 /// A value that a partial output leaves open.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OpenValue {
@@ -137,16 +158,23 @@ impl Constraint {
         self.prepared.rules.expect_threads(threads);
     }
 
-    /// A matcher for one output. `input` is the text that the model was given to work on.
-    pub fn start(&self, input: &Arc<str>) -> Box<dyn Matcher> {
+    /// A matcher for one output.
+    pub fn start(&self, input: &TaskInput) -> Box<dyn Matcher> {
         let (rules, vocabulary) = (&self.prepared.rules, self.vocabulary.clone());
         match (&self.index, &self.prepared.source) {
             (Some(index), _) => Box::new(Indexed::new(index.clone())),
             (_, Source::Schema(schema)) => {
-                let spellings = Spellings::new(input.clone());
+                let mut spellings = Spellings::new(input.text.clone());
+                if input.passage.is_some() {
+                    spellings = spellings.without_marks();
+                }
                 let grammar = Grammar::new(rules, schema.clone(), vocabulary, spellings);
                 let checked = Checked::new(grammar, self.needs().rewind.is_some());
-                Box::new(Reviser::new(checked, input.clone()))
+                Box::new(Reviser::new(
+                    checked,
+                    input.text.clone(),
+                    input.passage.clone(),
+                ))
             }
             _ => Box::new(Earley::new(rules, vocabulary)),
         }
@@ -159,6 +187,36 @@ impl Constraint {
             Source::Grammar | Source::Regex(..) => true,
             Source::Choice(_) => false,
         }
+    }
+
+    /// Whether some field has `"x-verbatim": true`.
+    pub fn has_verbatim(&self) -> bool {
+        self.schema().is_some_and(schema::Schema::has_verbatim)
+    }
+
+    /// Where each verbatim value of a finished output stands in `passage`. Fails at one that does not.
+    pub fn spans(&self, text: &str, passage: &Passage) -> Result<Vec<Span>> {
+        (self.schema()).map_or(Ok(Vec::new()), |it| {
+            json::verbatim::spans(passage, it, text.as_bytes())
+        })
+    }
+
+    /// How sure the model was of each value. `text` is as it was decoded, not as it is printed.
+    pub fn confidence(&self, text: &[u8], draws: &[Drawn]) -> Option<Map<String, Value>> {
+        Some(json::confidence::fields(self.schema()?, text, draws))
+    }
+
+    /// The reply that gives `value`. Fails if the constraint does not allow that.
+    pub fn reply_with(&self, value: &Value, is_shown: bool) -> Result<String> {
+        let text = match (self.schema(), value) {
+            (Some(schema), _) => schema.lay_out(value),
+            (None, Value::String(text)) => text.clone(),
+            (None, _) => value.to_string(),
+        };
+        self.validate(&text)?;
+        let options = self.choices().filter(|_| is_shown).unwrap_or_default();
+        let option = options.iter().position(|it| *it == text);
+        Ok(option.map_or(text, |option| choice::shown_reply(options, option)))
     }
 
     /// Whether it matters to know if the task is to extract.
@@ -178,14 +236,14 @@ impl Constraint {
     }
 
     /// The files that a schema reaches by `$ref`, and what they hold.
-    pub fn referenced(&self) -> &[(std::path::PathBuf, serde_json::Value)] {
+    pub fn referenced(&self) -> &[(std::path::PathBuf, Value)] {
         self.schema().map_or(&[], |schema| &schema.referenced)
     }
 
     /// Validates a finished output independently of the matcher; fails as `SchemaViolation`.
     /// A grammar has no second implementation, so its text is parsed anew.
     /// Gives the parsed result of a schema.
-    pub fn validate(&self, text: &str) -> Result<Option<serde_json::Value>> {
+    pub fn validate(&self, text: &str) -> Result<Option<Value>> {
         let is_valid = match &self.prepared.source {
             Source::Schema(schema) => return schema.validate(text).map(Some),
             Source::Grammar => self.prepared.departure(text)?.is_none(),

@@ -28,10 +28,14 @@ pub fn reasoning(thought: &str) -> &str {
     closed.map_or(thought, |(inside, _)| inside).trim()
 }
 
+/// How a model with no thinking mode is made to begin.
+const PLAIN_OPENING: &str = "Let's think step by step.\n";
+
 /// The tokens around and inside a thought.
 pub struct Tags {
     vocabulary: Arc<Vocabulary>,
-    close: &'static str,
+    /// `None` where the end of the model's turn closes the thought.
+    close: Option<&'static str>,
     opening: Vec<u32>,
     /// What ends a thought that has spent its budget.
     closing: Vec<u32>,
@@ -41,6 +45,18 @@ pub struct Tags {
 }
 
 impl Tags {
+    /// The model reasons in its reply. `follow_up` ends that turn, and asks for the answer.
+    pub fn plain(vocabulary: Arc<Vocabulary>, follow_up: &[u32]) -> Self {
+        Self {
+            close: None,
+            opening: vocabulary.split(PLAIN_OPENING.as_bytes(), |_| false),
+            closing: follow_up[..1].to_vec(),
+            gap: follow_up[1..].to_vec(),
+            inside: vocabulary.any_text(),
+            vocabulary,
+        }
+    }
+
     pub fn new(vocabulary: Arc<Vocabulary>, tags: ThinkTags) -> Self {
         let tokenizer = &vocabulary.tokenizer;
         let text = |text: &str| vocabulary.split(text.as_bytes(), |_| false);
@@ -55,7 +71,7 @@ impl Tags {
             .chain(tag(tags.close))
             .for_each(|token| inside.allow_token(token));
         Self {
-            close: tags.close,
+            close: Some(tags.close),
             opening: [tag(tags.open), text(tags.padding)].concat(),
             closing: [text(tags.padding), tag(tags.close)].concat(),
             gap: text(&tags.padding.repeat(2)),
@@ -77,17 +93,18 @@ pub struct Thinker {
 }
 
 impl Thinker {
-    pub fn new(tags: Arc<Tags>, thinking: Thinking, answer: Option<Box<dyn Matcher>>) -> Self {
-        let start = if thinking.opened {
-            0
-        } else {
-            tags.opening.len()
-        };
+    pub fn new(
+        tags: Arc<Tags>,
+        opened: bool,
+        budget: usize,
+        answer: Option<Box<dyn Matcher>>,
+    ) -> Self {
+        let start = if opened { 0 } else { tags.opening.len() };
         Self {
             tags,
             answer,
             start,
-            limit: start.saturating_add(thinking.budget),
+            limit: start.saturating_add(budget),
             tokens: Vec::new(),
             closed: None,
         }
@@ -108,7 +125,10 @@ impl Thinker {
     }
 
     fn has_closed(&self) -> bool {
-        let close = self.tags.close;
+        let Some(close) = self.tags.close else {
+            let ends = self.tags.vocabulary.tokenizer.end_tokens();
+            return self.tokens.last().is_some_and(|it| ends.contains(it));
+        };
         let recent = &self.tokens[self.tokens.len().saturating_sub(close.len())..];
         let bytes = |&token| self.tags.vocabulary.tokenizer.token_bytes(token);
         let text: Vec<u8> = recent.iter().flat_map(bytes).copied().collect();
@@ -163,6 +183,10 @@ impl Matcher for Thinker {
         self.answering().is_some_and(|answer| answer.is_complete())
     }
 
+    fn is_end(&mut self, _: u32) -> Option<bool> {
+        self.answer_start().is_none().then_some(false)
+    }
+
     fn set_task(&mut self, task: Task) {
         self.answer
             .iter_mut()
@@ -179,6 +203,11 @@ impl Matcher for Thinker {
     }
 
     fn piece(&self, index: usize) -> Option<&[u8]> {
+        let follow_up = (self.closed.filter(|_| self.tags.close.is_none()))
+            .map(|closed| closed - 1..closed + self.tags.gap.len());
+        if follow_up.is_some_and(|it| it.contains(&index)) {
+            return Some(&[]);
+        }
         self.answer
             .as_ref()?
             .piece(index.checked_sub(self.answer_start()?)?)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::confidence::{self, Candidates};
 use super::draft::{DraftBudget, Drafter};
 use super::guess::{DraftVerdict, Guess, Transcript};
 use super::output::{End, Next, Origin, Output};
@@ -29,6 +30,8 @@ pub struct Generation {
     repeat_last_n: usize,
     top_logprobs: usize,
     logprobs: Vec<TokenLogprobs>,
+    /// Present if confidence is asked for.
+    candidates: Option<Vec<Candidates>>,
     reply: Reply,
     transcript: Option<Transcript>,
     /// The tokens before the first are certain; each later one follows a guess. Empty at the end.
@@ -48,6 +51,7 @@ impl Generation {
             repeat_last_n: job.repeat_last_n,
             top_logprobs: job.logprobs,
             logprobs: Vec::new(),
+            candidates: job.confidence.then(Vec::new),
             transcript: None,
             forks: Vec::new(),
             end: None,
@@ -144,7 +148,9 @@ impl Generation {
             fork.allowed = self.output.allowed().ok().flatten();
         }
         let request = |fork: &Fork| match self.top_logprobs {
-            0 if !fork.is_reviewed => ReadRequest::Token(self.draw(fork)),
+            0 if !fork.is_reviewed && self.candidates.is_none() => {
+                ReadRequest::Token(self.draw(fork))
+            }
             _ => ReadRequest::Logits,
         };
         self.forks.iter().map(request).collect()
@@ -245,6 +251,12 @@ impl Generation {
                 wish,
             })?;
         }
+        if let (Some(chosen), Origin::Drawn, Some(draws), Some(allowed)) =
+            (token, origin, &mut self.candidates, &fork.allowed)
+        {
+            let step = fork.length - self.output.prompt_length();
+            draws.push(Candidates::new(step, chosen, allowed, logits));
+        }
         if let (Some(chosen), Origin::Drawn, 1..) = (token, origin, self.top_logprobs) {
             self.logprobs.push(TokenLogprobs {
                 step: fork.length - self.output.prompt_length(),
@@ -275,6 +287,9 @@ impl Generation {
         while matches!(next, Next::End(End::Stuck)) && self.output.retreat()? {
             let written = self.output.written().len();
             self.logprobs.retain(|entry| entry.step < written);
+            self.candidates
+                .iter_mut()
+                .for_each(|draws| draws.retain(|it| it.step < written));
             next = self.output.run_on(masks_now)?;
         }
         Ok(next)
@@ -315,5 +330,8 @@ impl Generation {
         let end = self.end.clone().expect("the generation has ended");
         let judged = end.and_then(|end| verdict::judge(outcome, end, &self.output));
         outcome.error = judged.err();
+        if let (Some(draws), Some(value)) = (&self.candidates, &outcome.value) {
+            outcome.fields = confidence::fields(&mut self.output, draws, value);
+        }
     }
 }

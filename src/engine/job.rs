@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{OpTiming, Sampling};
 use crate::constraint::{
-    Compiler, Constraint, Matcher, Preamble, Revisions, Task, Thinking, option_weights,
+    Compiler, Constraint, Matcher, Passage, Preamble, Revisions, Span, Task, TaskInput, Thinking,
+    option_weights,
 };
 use crate::error::Error;
 
@@ -30,6 +31,8 @@ pub struct Job {
     pub stop: Vec<String>,
     /// How many of the likeliest tokens to report at each draw.
     pub logprobs: usize,
+    /// Whether to say how sure the model was of each value of a schema.
+    pub confidence: bool,
     /// Whether to send `Event::Token`.
     pub stream: bool,
 }
@@ -47,6 +50,7 @@ impl Job {
             rules: Rules::default(),
             stop: Vec::new(),
             logprobs: 0,
+            confidence: false,
             stream: false,
         }
     }
@@ -61,12 +65,18 @@ pub struct Rules {
     pub(super) option_weights: Option<Vec<f64>>,
     /// What the model is made to begin with, and then forgets, to learn what its task is.
     pub(super) probe: Vec<u32>,
+    pub(super) passage: Option<Arc<Passage>>,
 }
 
 /// What may come between a prompt and its answer.
 pub enum Lead {
     None,
     Thinking(Thinking),
+    /// A thought in the reply itself, and the tokens that then ask for the answer.
+    Reasoning {
+        budget: usize,
+        follow_up: Vec<u32>,
+    },
     Preamble(Preamble),
 }
 
@@ -74,7 +84,7 @@ impl Rules {
     pub fn new(
         compiler: &Compiler,
         constraint: Option<Arc<Constraint>>,
-        input: &Arc<str>,
+        input: &TaskInput,
         lead: Lead,
     ) -> Self {
         // A choice is scored, not written.
@@ -82,12 +92,16 @@ impl Rules {
         let answer = written.map(|constraint| constraint.start(input));
         let matcher = match lead {
             Lead::Thinking(thinking) => Some(compiler.think(thinking, answer)),
+            Lead::Reasoning { budget, follow_up } => {
+                Some(compiler.reason(budget, &follow_up, answer))
+            }
             Lead::Preamble(preamble) => answer.map(|answer| compiler.preface(preamble, answer)),
             Lead::None => answer,
         };
         Self {
             constraint,
             matcher,
+            passage: input.passage.clone(),
             ..Self::default()
         }
     }
@@ -98,6 +112,14 @@ impl Rules {
         Self {
             option_weights,
             ..self
+        }
+    }
+
+    /// Multiplies the probability of each option that is shown by its `weight`.
+    pub fn weigh_options(&mut self, weight: impl Fn(&str) -> f64) {
+        let options = self.constraint.iter().flat_map(|it| it.choices()).flatten();
+        for (option, factor) in options.zip(self.option_weights.iter_mut().flatten()) {
+            *factor *= weight(option);
         }
     }
 
@@ -213,6 +235,10 @@ pub struct Outcome {
     /// The parsed result of a schema.
     pub value: Option<serde_json::Value>,
     pub revisions: Revisions,
+    /// Where the verbatim values stand, if any had to be.
+    pub spans: Option<Vec<Span>>,
+    /// The confidence in each value, by its pointer.
+    pub fields: Option<serde_json::Map<String, serde_json::Value>>,
     pub choice: Option<Choice>,
     /// One for each drawn token; a forced token has no logits.
     pub logprobs: Vec<TokenLogprobs>,

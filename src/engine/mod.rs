@@ -5,6 +5,7 @@
 
 mod cache;
 mod choice;
+mod confidence;
 mod device;
 mod draft;
 mod field;

@@ -8,7 +8,7 @@ use super::Rules;
 use super::cache::common_prefix;
 use super::repetition::{LoopWatch, last_rounds};
 use crate::backend::Allowed;
-use crate::constraint::{Constraint, OpenValue, Proposal, Revisions, Task};
+use crate::constraint::{Constraint, OpenValue, Passage, Proposal, Revisions, Task};
 use crate::error::Result;
 use crate::text::Tokenizer;
 
@@ -92,6 +92,10 @@ impl Output {
 
     pub fn constraint(&self) -> Option<&Constraint> {
         self.rules.constraint.as_deref()
+    }
+
+    pub fn passage(&self) -> Option<&Passage> {
+        self.rules.passage.as_deref()
     }
 
     pub fn is_probing(&self) -> bool {

@@ -34,7 +34,9 @@ pub fn judge(outcome: &mut Outcome, end: End, output: &Output) -> Result<()> {
         ),
         (End::Length, Some(_)) => Err(truncated(output.counted(), open())),
         (End::Whole, Some(constraint)) => {
-            outcome.value = constraint.validate(&outcome.text)?;
+            let value = constraint.validate(&outcome.text)?;
+            let spans = (output.passage()).map(|it| constraint.spans(&outcome.text, it));
+            (outcome.spans, outcome.value) = (spans.transpose()?, value);
             Ok(())
         }
         (_, None) if !outcome.text.trim().is_empty() => Ok(()),

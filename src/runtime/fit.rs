@@ -10,14 +10,20 @@ const LEAST_FIELD_BYTES: usize = 64;
 
 pub enum Input<'a> {
     Turns(Vec<Message>),
-    /// Makes the user's turn from fields, with each of them cut to the given number of bytes.
-    Fields(&'a dyn Fn(usize) -> Result<String>),
+    Fields {
+        /// Makes the user's turn, with each field cut to the given number of bytes.
+        render: &'a dyn Fn(usize) -> Result<String>,
+        /// The name and the text of each field that goes into it.
+        texts: Vec<(String, String)>,
+    },
 }
 
 pub enum Fit<T> {
     Fits {
         prompt: T,
         tokens_dropped: usize,
+        /// What each of the user's texts was cut to.
+        bytes: usize,
     },
     /// With the size of the whole, in words.
     TooLong(String),
@@ -29,6 +35,24 @@ pub fn beginning(text: &str, bytes: usize) -> &str {
 }
 
 impl Input<'_> {
+    /// The user's own texts with their names, each cut to `bytes`.
+    pub fn texts(&self, bytes: usize) -> Vec<(String, &str)> {
+        match self {
+            Self::Fields { texts, .. } => (texts
+                .iter()
+                .map(|(name, it)| (name.clone(), beginning(it, bytes))))
+            .collect(),
+            Self::Turns(turns) => {
+                let own = turns
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, it)| it.role == Role::User);
+                own.map(|(index, it)| (format!("messages/{index}"), beginning(&it.content, bytes)))
+                    .collect()
+            }
+        }
+    }
+
     /// Fails if no one says anything.
     pub fn whole(&self) -> Result<Vec<Message>> {
         let turns = self.turns(usize::MAX)?;
@@ -53,7 +77,7 @@ impl Input<'_> {
         };
         Ok(match self {
             Self::Turns(turns) => turns.iter().map(cut).collect(),
-            Self::Fields(render) => vec![Message::new(Role::User, render(bytes)?)],
+            Self::Fields { render, .. } => vec![Message::new(Role::User, render(bytes)?)],
         })
     }
 }
@@ -83,7 +107,7 @@ impl<T> Fitter<'_, T> {
         };
         let least = match input {
             Input::Turns(_) => 1,
-            Input::Fields(_) => LEAST_FIELD_BYTES,
+            Input::Fields { .. } => LEAST_FIELD_BYTES,
         };
         let mut too_long = whole.iter().map(|turn| turn.content.len()).sum();
         let (mut fitting, mut best, mut bytes) = (0, None, least);
@@ -102,6 +126,7 @@ impl<T> Fitter<'_, T> {
         Ok(Fit::Fits {
             prompt,
             tokens_dropped: all?.saturating_sub(kept?).max(1),
+            bytes: fitting,
         })
     }
 
@@ -116,6 +141,7 @@ impl<T> Fitter<'_, T> {
             (prompt, _) => Fit::Fits {
                 prompt,
                 tokens_dropped: 0,
+                bytes: usize::MAX,
             },
         })
     }

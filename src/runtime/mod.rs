@@ -24,6 +24,7 @@
 
 mod decoder;
 mod dispatch;
+mod examples;
 pub(crate) mod fit;
 pub(crate) mod laya;
 pub(crate) mod model;
@@ -35,6 +36,7 @@ mod session;
 mod summary;
 
 pub use dispatch::{BackendKind, DevicePreference};
+pub use examples::{Example, Examples};
 pub use options::{Options, RequestSettings, Wrapping};
 #[cfg(test)]
 pub(crate) use plan::PRECHECK;

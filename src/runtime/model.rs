@@ -62,6 +62,8 @@ pub trait Prompter: Send + Sync {
 #[derive(Clone)]
 pub struct Compiled {
     pub constraint: Arc<Constraint>,
+    /// See `Spec::kind`.
+    pub kind: &'static str,
     pub shown: Option<Arc<str>>,
     pub is_shortened: bool,
     /// The tokens of a choice's longest option: each is scored whole, whatever `-n` says.
@@ -74,6 +76,8 @@ pub struct Prepared {
     pub rendered: String,
     pub tokens_dropped: usize,
     pub shortened: Vec<Shortened>,
+    /// Whether spans must say which of several texts they are in.
+    pub names_sources: bool,
 }
 
 impl Prepared {
@@ -85,6 +89,8 @@ impl Prepared {
             max_tokens: Some(self.job.max_tokens),
             tokens_dropped: self.tokens_dropped,
             shortened: self.shortened.clone(),
+            fields: self.job.confidence.then(Default::default),
+            span_sources: self.names_sources.then(Default::default),
             ..report.clone()
         }
     }

@@ -1,6 +1,9 @@
 //! How a model is opened, and what a request may set.
 
+use std::sync::Arc;
+
 use super::dispatch::DevicePreference;
+use super::examples::Examples;
 use crate::backend::{Sampling, cpu};
 use crate::engine::EngineSettings;
 
@@ -44,7 +47,7 @@ pub enum Wrapping {
     Raw,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct RequestSettings {
     pub system: Option<String>,
     /// By default what the context leaves, up to 4,096.
@@ -57,10 +60,15 @@ pub struct RequestSettings {
     /// Cuts the user's text to fit the context.
     pub truncate: bool,
     pub thinking: bool,
-    /// By default half of `max_tokens`.
+    /// By default half of `max_tokens`, or three quarters for a model with no thinking mode.
     pub thinking_budget: Option<usize>,
     /// How many of the likeliest tokens to report at each draw.
     pub logprobs: usize,
+    /// Holds the free values of a schema to the user's text.
+    pub verbatim: bool,
+    pub examples: Option<Arc<Examples>>,
+    /// Reports how sure the model was of each value of a schema, or of a choice.
+    pub confidence: bool,
     /// Whether to send `Event::Token`.
     pub stream: bool,
 }
@@ -86,6 +94,9 @@ impl Default for RequestSettings {
             thinking: false,
             thinking_budget: None,
             logprobs: 0,
+            verbatim: false,
+            examples: None,
+            confidence: false,
             stream: false,
         }
     }

@@ -132,9 +132,17 @@ impl Plan {
         self.model.prompter(&self.setup)
     }
 
-    /// Refuses settings that the chat template cannot follow, without loading the tokenizer.
-    pub fn check_template(&self, settings: &RequestSettings) -> Result<()> {
-        prompter::check_thinking(prompter::template(&self.setup)?.as_ref(), settings)
+    /// Refuses settings that cannot be followed, without loading the tokenizer.
+    pub fn check_settings(
+        &self,
+        settings: &RequestSettings,
+        spec_kind: Option<&str>,
+    ) -> Result<()> {
+        prompter::check_settings(
+            prompter::template(&self.setup)?.as_ref(),
+            settings,
+            spec_kind,
+        )
     }
 
     /// Whether the prompt fits, judged without the tokenizer: a token takes a byte or more.
@@ -150,6 +158,8 @@ impl Plan {
         };
         let reply = settings.max_tokens.max(longest_option).unwrap_or(0);
         let bytes = prompt.len() + settings.system.as_ref().map_or(0, String::len) + TEMPLATE_BYTES;
-        !laya::is_in(&self.setup.files) && bytes.saturating_add(reply) <= self.setup.context / 2
+        !laya::is_in(&self.setup.files)
+            && settings.examples.is_none()
+            && bytes.saturating_add(reply) <= self.setup.context / 2
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use super::dispatch::BackendKind;
-use super::fit::{Fit, Fitter, Input};
+use super::fit::{Fit, Fitter, Input, beginning};
 use super::model::{Compiled, Prepared, Prompter, Setup};
 use super::options::{RequestSettings, Wrapping};
 use super::report::Shortened;
 use crate::constraint::{
-    ASK_FOR_RESULT, Compiler, Preamble, RESULT_OPENING, Spec, TASK_OPENING, Thinking,
-    option_spellings,
+    ASK_FOR_RESULT, Compiler, Constraint, Passage, Preamble, RESULT_OPENING, Spec, TASK_OPENING,
+    TaskInput, Thinking, option_spellings,
 };
 
 use crate::engine::{Job, JobId, Lead, Rules};
@@ -19,6 +19,8 @@ use crate::text::{ChatTemplate, Message, Prompt, Role, Tokenizer};
 
 const MAX_DEFAULT_TOKENS: usize = 4096;
 const MAX_PREAMBLE_TOKENS: usize = 96;
+/// How much of a text is compared with the examples.
+const COMPARED_BYTES: usize = 64 << 10;
 
 pub const STOP_WITH_CONSTRAINT: &str =
     "cannot be used with a constraint, since it could cut a valid result short";
@@ -48,12 +50,38 @@ pub fn template(setup: &Setup) -> Result<Option<ChatTemplate>> {
     Ok(template)
 }
 
-pub fn check_thinking(template: Option<&ChatTemplate>, settings: &RequestSettings) -> Result<()> {
-    if settings.thinking && !template.is_some_and(ChatTemplate::supports_thinking) {
-        return Err(ErrorKind::InvalidInput
-            .because("--thinking on: this model's chat template has no thinking mode"));
-    }
-    Ok(())
+/// Refuses settings that need what the model or the request lacks.
+pub fn check_settings(
+    template: Option<&ChatTemplate>,
+    settings: &RequestSettings,
+    spec_kind: Option<&str>,
+) -> Result<()> {
+    let fault = match spec_kind {
+        _ if settings.thinking && template.is_none() => {
+            "--thinking on needs a chat template, and this run has none"
+        }
+        _ if settings.examples.is_some() && template.is_none() => {
+            "--examples needs a chat template, and this run has none"
+        }
+        Some("json_schema") => return Ok(()),
+        _ if settings.verbatim => "--verbatim needs a JSON Schema",
+        Some("choice") => return Ok(()),
+        _ if settings.confidence => {
+            "--confidence needs a JSON Schema or a choice; --logprobs works for any text"
+        }
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::InvalidInput.because(fault))
+}
+
+/// A prompt that fits the context.
+struct Fitted {
+    prompt: Prompt,
+    /// The request's own, as they were cut.
+    turns: Vec<Message>,
+    tokens_dropped: usize,
+    /// What each of the user's texts was cut to.
+    bytes: usize,
 }
 
 impl Prompter for ChatPrompter {
@@ -75,6 +103,7 @@ impl Prompter for ChatPrompter {
             longest_option = longest_option.max(self.tokenizer.encode(&text)?.len());
         }
         Ok(Compiled {
+            kind: spec.kind(),
             longest_option,
             constraint,
             shown,
@@ -89,7 +118,7 @@ impl Prompter for ChatPrompter {
         settings: &RequestSettings,
         compiled: Option<&Compiled>,
     ) -> Result<Prepared> {
-        check_thinking(self.template.as_ref(), settings)?;
+        check_settings(self.template.as_ref(), settings, compiled.map(|it| it.kind))?;
         if compiled.is_some() && !settings.stop.is_empty() {
             return Err(ErrorKind::InvalidInput.because(format!("`stop` {STOP_WITH_CONSTRAINT}")));
         }
@@ -103,61 +132,72 @@ impl Prompter for ChatPrompter {
             )));
         }
         let shown = compiled.and_then(|compiled| compiled.shown.as_deref());
+        let constraint = compiled.map(|compiled| &*compiled.constraint);
+        let own_text = beginning(messages.last().map_or("", |it| &it.content), COMPARED_BYTES);
+        let examples = (settings.examples.as_deref()).map(|it| (it, it.nearest(own_text)));
+        // A token has about four bytes, so this is a quarter of the context.
+        let example_turns = examples.as_ref().map(|(examples, nearest)| {
+            examples.turns(nearest, self.context, constraint, shown.is_some())
+        });
+        let example_turns = example_turns.transpose()?.unwrap_or_default();
         let least_reply = compiled.map_or(0, |it| it.longest_option).max(1);
-        let ((prompt, turns), tokens_dropped) =
-            self.fit(input, messages, settings, shown, least_reply)?;
-        let question = turns.last().map_or("", |turn| &turn.content);
-        let texts = turns.iter().map(|turn| &*turn.content);
-        let input = Arc::from(
-            Vec::from_iter(settings.system.as_deref().into_iter().chain(texts)).join("\n"),
-        );
+        let Fitted {
+            prompt,
+            turns,
+            tokens_dropped,
+            bytes,
+        } = self.fit(
+            input,
+            messages,
+            settings,
+            (shown, &example_turns),
+            least_reply,
+        )?;
         let shortened = [
             (tokens_dropped > 0).then_some(Shortened::Input),
             compiled.and_then(|it| it.is_shortened.then_some(Shortened::Constraint)),
         ];
         let left = self.context - prompt.tokens.len();
         let max_tokens = settings.max_tokens.unwrap_or(MAX_DEFAULT_TOKENS).min(left);
-        let constraint = compiled.map(|compiled| compiled.constraint.clone());
-        let takes_preamble = shown.is_some()
-            && !prompt.continues
-            && constraint.as_ref().is_some_and(|it| it.takes_preamble());
-        let lead = if settings.thinking {
-            Lead::Thinking(Thinking {
-                opened: prompt.thinking_open,
-                tags: prompt.think_tags,
-                budget: settings.thinking_budget.unwrap_or(max_tokens / 2),
-            })
-        } else if let Some(preamble) = takes_preamble
-            .then(|| self.preamble(max_tokens, left))
-            .flatten()
-        {
-            Lead::Preamble(preamble)
-        } else {
-            Lead::None
-        };
         let is_told = shown.is_some() && !prompt.continues;
-        let mut probe = Vec::new();
-        if is_told
-            && self.template.is_some()
-            && constraint.as_ref().is_some_and(|it| it.depends_on_task())
-        {
-            probe = self.tokenizer.encode(TASK_OPENING)?;
-            probe.retain(|_| left > TASK_OPENING.len());
-        }
-        let rules = match (constraint, lead) {
+
+        let (own, all) = (input.texts(bytes), turns.iter().map(|turn| &*turn.content));
+        let is_verbatim = settings.verbatim || constraint.is_some_and(Constraint::has_verbatim);
+        let passage = || {
+            Passage::new(
+                own.iter().map(|(name, text)| (&**name, *text)),
+                settings.verbatim,
+            )
+        };
+        let task = TaskInput {
+            text: Vec::from_iter(settings.system.as_deref().into_iter().chain(all))
+                .join("\n")
+                .into(),
+            passage: is_verbatim.then(|| passage().into()),
+        };
+        let takes_preamble = is_told && constraint.is_some_and(Constraint::takes_preamble);
+        let mut rules = match (
+            compiled,
+            self.lead(&prompt, settings, max_tokens, takes_preamble)?,
+        ) {
             (None, Lead::None) => Rules::default(),
-            (constraint, lead) => Rules::new(self.compiler()?, constraint, &input, lead),
+            (_, lead) => Rules::new(
+                self.compiler()?,
+                compiled.map(|it| it.constraint.clone()),
+                &task,
+                lead,
+            ),
         };
-        let rules = if is_told {
-            rules.shown(question)
-        } else {
-            rules
-        };
-        let rules = if probe.is_empty() {
-            rules
-        } else {
-            rules.probing(&input, probe)
-        };
+        if is_told {
+            rules = rules.shown(turns.last().map_or("", |turn| &turn.content));
+        }
+        if let Some((examples, nearest)) = &examples {
+            rules.weigh_options(|option| examples.vote(nearest, option));
+        }
+        let can_probe = is_told && self.template.is_some() && left > TASK_OPENING.len();
+        if can_probe && !settings.verbatim && constraint.is_some_and(Constraint::depends_on_task) {
+            rules = rules.probing(&task.text, self.tokenizer.encode(TASK_OPENING)?);
+        }
         Ok(Prepared {
             job: Job {
                 continues: prompt.continues,
@@ -166,10 +206,12 @@ impl Prompter for ChatPrompter {
                 rules,
                 stop: settings.stop.clone(),
                 logprobs: settings.logprobs,
+                confidence: settings.confidence,
                 stream: settings.stream,
                 ..Job::new(id, prompt.tokens, max_tokens)
             },
             rendered: prompt.text,
+            names_sources: is_verbatim && own.len() > 1,
             tokens_dropped,
             shortened: shortened.into_iter().flatten().collect(),
         })
@@ -216,27 +258,68 @@ impl ChatPrompter {
             if !ends.contains(tokens.first()?) {
                 tokens.insert(0, *ends.first()?);
             }
-            tokens.extend(
-                self.tokenizer
-                    .encode_exact(RESULT_OPENING.as_bytes())
-                    .ok()?,
-            );
             Some(tokens.into())
         };
         self.follow_up.get_or_init(follow_up).clone()
     }
 
-    /// For an answer of up to `max_tokens`, where the context has `left`.
-    fn preamble(&self, max_tokens: usize, left: usize) -> Option<Preamble> {
-        let follow_up = self.follow_up()?;
-        Some(Preamble {
-            budget: (left / 2)
-                .checked_sub(follow_up.len())?
-                .min(MAX_PREAMBLE_TOKENS),
-            answer_budget: max_tokens,
-            spare: left - max_tokens,
-            follow_up,
-        })
+    /// What comes between the prompt and the answer. A model that `takes_preamble` would not know
+    /// from the constraint that its answer has begun.
+    fn lead(
+        &self,
+        prompt: &Prompt,
+        settings: &RequestSettings,
+        max_tokens: usize,
+        takes_preamble: bool,
+    ) -> Result<Lead> {
+        if self.thinks_in_tags(settings) {
+            return Ok(Lead::Thinking(Thinking {
+                opened: prompt.thinking_open,
+                tags: prompt.think_tags,
+                budget: settings.thinking_budget.unwrap_or(max_tokens / 2),
+            }));
+        }
+        let follow_up = (settings.thinking || takes_preamble)
+            .then(|| self.follow_up())
+            .flatten();
+        let Some(mut follow_up) = follow_up
+            .filter(|_| !prompt.continues)
+            .map(|it| it.to_vec())
+        else {
+            let fault = "--thinking on needs a last turn of the user's, and a chat template that takes several turns";
+            return if settings.thinking {
+                Err(ErrorKind::InvalidInput.because(fault))
+            } else {
+                Ok(Lead::None)
+            };
+        };
+        if takes_preamble {
+            follow_up.extend(self.tokenizer.encode_exact(RESULT_OPENING.as_bytes())?);
+        }
+        if settings.thinking {
+            let usual = max_tokens.saturating_sub(follow_up.len()) * 3 / 4;
+            let budget = settings.thinking_budget.unwrap_or(usual);
+            return Ok(Lead::Reasoning { budget, follow_up });
+        }
+        let left = self.context - prompt.tokens.len();
+        Ok((left / 2)
+            .checked_sub(follow_up.len())
+            .map_or(Lead::None, |room| {
+                Lead::Preamble(Preamble {
+                    budget: room.min(MAX_PREAMBLE_TOKENS),
+                    answer_budget: max_tokens,
+                    spare: left - max_tokens,
+                    follow_up: follow_up.into(),
+                })
+            }))
+    }
+
+    fn thinks_in_tags(&self, settings: &RequestSettings) -> bool {
+        settings.thinking
+            && self
+                .template
+                .as_ref()
+                .is_some_and(ChatTemplate::supports_thinking)
     }
 
     /// The fullest description of `spec` that takes at most a quarter of the context, and whether
@@ -254,16 +337,15 @@ impl ChatPrompter {
         Ok((None, true))
     }
 
-    /// The prompt, which leaves `least_reply` tokens of the context or more, the turns that it was
-    /// made of, and how many tokens were cut from them.
+    /// Leaves `least_reply` tokens of the context or more.
     fn fit(
         &self,
         input: &Input,
         whole: Vec<Message>,
         settings: &RequestSettings,
-        shown: Option<&str>,
+        (shown, examples): (Option<&str>, &[Message]),
         least_reply: usize,
-    ) -> Result<((Prompt, Vec<Message>), usize)> {
+    ) -> Result<Fitted> {
         let (context, truncate) = (self.context, settings.truncate);
         let wanted = (settings.max_tokens).unwrap_or(MAX_DEFAULT_TOKENS.min(context.div_ceil(4)));
         let reply = least_reply.max(if truncate { wanted } else { 0 });
@@ -275,16 +357,26 @@ impl ChatPrompter {
             lay_out: &|turns| {
                 let mut messages = turns.clone();
                 add_system_turn(&mut messages, settings.system.as_deref(), shown);
-                let prompt = self.render(&messages, settings.thinking)?;
+                let first = usize::from(messages[0].role == Role::System);
+                messages.splice(first..first, examples.iter().cloned());
+                let prompt = self.render(&messages, self.thinks_in_tags(settings))?;
                 let tokens = prompt.tokens.len();
                 Ok(((prompt, turns), tokens))
             },
         };
         let size = match fitter.fit(input, whole)? {
             Fit::Fits {
-                prompt,
+                prompt: (prompt, turns),
                 tokens_dropped,
-            } => return Ok((prompt, tokens_dropped)),
+                bytes,
+            } => {
+                return Ok(Fitted {
+                    prompt,
+                    turns,
+                    tokens_dropped,
+                    bytes,
+                });
+            }
             Fit::TooLong(size) => size,
         };
         let advice = match least_reply {

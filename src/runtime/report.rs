@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::dispatch::DevicePreference;
+use crate::constraint::Span;
 use crate::engine::{Choice, FinishReason, JobId, Outcome};
 use crate::error::{Error, Refusal};
 
@@ -51,6 +52,9 @@ pub struct Report {
     pub text: Option<String>,
     pub value: Option<Value>,
     pub choice: Option<Value>,
+    pub fields: Option<Map<String, Value>>,
+    pub spans: Option<Map<String, Value>>,
+    pub span_sources: Option<Map<String, Value>>,
     pub reasoning: Option<String>,
     pub clipped: Vec<String>,
     pub looped: Vec<String>,
@@ -123,12 +127,26 @@ impl Report {
         if let Some(error) = outcome.error {
             self.set_error(error);
         }
+        let of_choice = (outcome.choice.clone()).map(|choice| {
+            let probs = choice_report(choice.clone())["probs"].take();
+            Map::from_iter([(
+                String::new(),
+                json!({"confidence": probs[&choice.best], "probs": probs}),
+            )])
+        });
+        let by_pointer = |part: fn(&Span) -> Value| {
+            let spans = outcome.spans.as_ref()?.iter();
+            Some(spans.map(|it| (it.pointer.clone(), part(it))).collect())
+        };
         let run_time = outcome.prefill_time + outcome.generation_time;
         Self {
             inference_time_ms: milliseconds(run_time),
             text: Some(outcome.text),
             value: outcome.value,
             choice: outcome.choice.map(choice_report),
+            fields: self.fields.and(outcome.fields.or(of_choice)),
+            spans: by_pointer(|it| json!([it.characters.start, it.characters.end])),
+            span_sources: self.span_sources.and(by_pointer(|it| json!(it.source))),
             reasoning: outcome.reasoning,
             clipped: outcome.revisions.clipped,
             looped: outcome.revisions.looped,

@@ -341,10 +341,16 @@ fn thinking_is_judged_by_what_the_template_does() {
     for template in [carries, only_mentions] {
         let (model, hello) = (Model::with_template(&template), json!([turn("user", "Hi")]));
         assert_eq!(model.prompt(hello.clone()), "Hi.");
-        model
-            .plan(hello, &["--thinking", "on"])
-            .exits(4)
-            .says("no thinking mode");
+        let row = model
+            .batch(json!({"messages": hello}), &["--thinking=on", "-n=60"])
+            .json();
+        assert!(
+            row["reasoning"]
+                .as_str()
+                .unwrap()
+                .starts_with("Let's think"),
+            "{row}"
+        );
     }
 }
 

@@ -46,12 +46,12 @@ fn requests_have_their_own_settings_and_the_command_lines_results() {
         };
         runtime.submit(request(settings, schema.clone())).unwrap();
     }
-    let thinking = RequestSettings {
-        thinking: true,
+    let verbatim = RequestSettings {
+        verbatim: true,
         ..Default::default()
     };
-    let refused = runtime.submit(request(thinking, None)).unwrap_err();
-    assert!(refused.message.contains("no thinking mode"));
+    let refused = runtime.submit(request(verbatim, None)).unwrap_err();
+    assert!(refused.message.contains("JSON Schema"));
 
     let reports = reports(&mut runtime);
     let alone = run(&["Hi", "--json-schema", SCHEMA, "--json", "--logprobs=2"]).json();

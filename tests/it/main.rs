@@ -1,3 +1,4 @@
+mod answers;
 mod batch;
 mod check;
 mod command;
@@ -13,6 +14,7 @@ mod mock_hub;
 mod requests;
 mod resume;
 mod run;
+mod score;
 mod sources;
 mod tokenize;
 #[cfg(feature = "wgpu")]

@@ -72,7 +72,7 @@ fn bad_input_gets_its_exit_code_kind_and_cause() {
         (&[&long, "--dry-run"], 4, "context_exceeded", "holds 4096"),
         (&["-i", "absent.txt"], 7, "io_error", "absent.txt"),
         (&["-i", "latin1.txt"], 4, "invalid_input", "not UTF-8"),
-        (&["Hi", "--thinking", "on"], 4, "invalid_input", "thinking"),
+        (&["Hi", "--verbatim"], 4, "invalid_input", "JSON Schema"),
         (&["Hi", "--context", "5000"], 4, "invalid_input", "4096"),
         (
             &["Hi", "--json-schema", "{"],

@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::flags::Args;
 use super::invocation::{Format, Invocation};
 use super::trace::Tracer;
-use crate::batch::{self, Batch, LineReport, Observer, Reader, Template, Totals};
+use crate::batch::{self, Batch, LineReport, Observer, Reader, Totals};
 use crate::cli::console::{self, SOME_LINES_FAILED};
 use crate::cli::input;
 use crate::runtime::report::rate;
@@ -27,15 +27,16 @@ const PLAIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_FIELD_NOTICES: usize = 16;
 
 pub fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
-    let (started, flags, invocation) = (Instant::now(), &args.batch, Invocation::new(args)?);
-    let template = flags.template.as_deref().map(input::inline_or_file);
+    let (started, flags, mut invocation) = (Instant::now(), &args.batch, Invocation::new(args)?);
+
     let options = batch::Options {
         input: path.to_owned(),
-        template: (template.transpose()?.as_deref().map(Template::new)).transpose()?,
+        template: invocation.template.take(),
         keep: flags.keep.clone(),
         output: flags.output.clone(),
         resume: flags.resume,
         shard: flags.shard,
+        limit: flags.limit.map(Into::into),
     };
     options.check_files()?;
     let plan = invocation.plan()?;

@@ -71,6 +71,12 @@ pub struct PromptFlags {
     /// Cut the end of the user's text to fit the context, leaving room for -n
     #[arg(long)]
     pub truncate_input: bool,
+    /// Take every free string, number and date from the user's text, and report where it stands
+    #[arg(long)]
+    pub verbatim: bool,
+    /// Show the model these JSON lines of {prompt, expected}; of many, those that help most
+    #[arg(long, value_name = "FILE", conflicts_with = "raw")]
+    pub examples: Option<PathBuf>,
     /// Think freely before answering; the thought goes to `reasoning`
     #[arg(long, value_enum, value_name = "MODE", default_value = "off")]
     pub thinking: Switch,
@@ -136,6 +142,9 @@ pub struct OutputFlags {
     /// Print a JSON line for each token as it is made, then the report
     #[arg(long, conflicts_with_all = ["batch_jsonl", "benchmark"])]
     pub stream: bool,
+    /// Report how sure the model is of each value
+    #[arg(long, conflicts_with = "benchmark")]
+    pub confidence: bool,
     /// Report the K likeliest tokens of each step
     #[arg(long, value_name = "K", default_value_t = 0, value_parser = value_parser!(u8).range(..=20))]
     pub logprobs: u8,
@@ -173,6 +182,9 @@ pub struct BatchFlags {
     /// Take every Nth line, starting at the Ith
     #[arg(long, value_name = "I/N", value_parser = shard)]
     pub shard: Option<Shard>,
+    /// Take only the first N lines
+    #[arg(long, value_name = "N")]
+    pub limit: Option<NonZeroUsize>,
     /// The most lines in progress at once [default: enough to fill the device]
     #[arg(long, value_name = "N")]
     pub batch_size: Option<NonZeroUsize>,
@@ -185,6 +197,7 @@ impl BatchFlags {
             ("--template", self.template.is_some()),
             ("--keep", !self.keep.is_empty()),
             ("--output", self.output.is_some()),
+            ("--limit", self.limit.is_some()),
             ("--shard", self.shard.is_some()),
             ("--batch-size", self.batch_size.is_some()),
         ]);

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use serde_json::Value;
 
 use super::flags::{self, Args, Switch, TraceLevel};
+use crate::batch::{Template, read_examples};
 use crate::cli::{console, input, load};
 use crate::runtime::options::first_given;
 use crate::runtime::{
@@ -17,6 +18,7 @@ pub struct Invocation<'a> {
     pub options: Options,
     pub settings: RequestSettings,
     pub spec: Option<Spec>,
+    pub template: Option<Template>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +65,8 @@ pub fn check_usage(args: &Args) -> anyhow::Result<()> {
         "--thinking on needs the chat template, so it cannot be used with --raw"
     } else if logprobs && text_output {
         "--logprobs needs --json or --stream"
+    } else if args.output.confidence && text_output {
+        "--confidence needs --json or --stream"
     } else if logprobs && diagnosis.benchmark {
         "--logprobs cannot be used with --benchmark"
     } else if diagnosis.trace_level == Some(TraceLevel::None) && diagnosis.trace_output.is_some() {
@@ -100,6 +104,10 @@ impl<'a> Invocation<'a> {
         };
         let spec = args.constraint.spec()?;
         let system = prompt.system.as_deref().map(input::inline_or_file);
+        let template = args.batch.template.as_deref().map(input::inline_or_file);
+        let template = (template.transpose()?.as_deref().map(Template::new)).transpose()?;
+        let examples =
+            (prompt.examples.as_ref()).map(|path| read_examples(path, template.as_ref()));
         let settings = RequestSettings {
             system: system.transpose()?,
             max_tokens: generation.max_tokens.map(NonZeroUsize::get),
@@ -110,6 +118,9 @@ impl<'a> Invocation<'a> {
             thinking: prompt.thinking == Switch::On,
             thinking_budget: prompt.thinking_budget,
             logprobs: args.output.logprobs.into(),
+            verbatim: prompt.verbatim,
+            examples: examples.transpose()?.map(Into::into),
+            confidence: args.output.confidence,
             stream: false,
         };
         Ok(Self {
@@ -117,6 +128,7 @@ impl<'a> Invocation<'a> {
             options,
             settings,
             spec,
+            template,
         })
     }
 
@@ -171,6 +183,8 @@ fn generating_flag(args: &Args) -> Option<&'static str> {
         ("--raw", prompt.raw),
         ("--no-schema-prompt", prompt.no_schema_prompt),
         ("--thinking on", prompt.thinking == Switch::On),
+        ("--verbatim", prompt.verbatim),
+        ("--examples", prompt.examples.is_some()),
         ("--stream", args.output.stream),
         ("--logprobs", args.output.logprobs > 0),
         ("--benchmark", args.diagnosis.benchmark),

@@ -16,7 +16,9 @@ use crate::error::{ErrorKind, Result};
 use crate::runtime::fit::Input;
 use crate::runtime::model::{Prepared, Prompter};
 use crate::runtime::report::milliseconds;
-use crate::runtime::{Event, Loading, Message, Plan, Report, Role, Runtime, Shortened, TokenEvent};
+use crate::runtime::{
+    Event, Loading, Message, Plan, Report, Role, Runtime, Shortened, Spec, TokenEvent,
+};
 use crate::text::file::is_stdin;
 
 /// A prompt shorter than this is read before a bar could be.
@@ -100,6 +102,9 @@ fn prepare(
     let compiled = invocation.spec.as_ref().map(|spec| prompter.compile(spec));
     let compiled = compiled.transpose()?;
     super::outputs::check(args, &plan.setup.files, compiled.as_ref())?;
+    if let Some(examples) = &invocation.settings.examples {
+        examples.check(compiled.as_ref().map(|it| &*it.constraint))?;
+    }
     let input = Input::Turns(vec![Message::new(Role::User, prompt)]);
     let prepared = prompter.prepare(0, &input, &invocation.settings, compiled.as_ref())?;
     for shortened in &prepared.shortened {
@@ -142,7 +147,7 @@ fn dry_run(
             (plan, &*plan.prompter()?),
             prompt,
         )?),
-        None => plan.check_template(settings)?,
+        None => plan.check_settings(settings, spec.map(Spec::kind))?,
     }
     Ok(Format::of(args).print(&plan.describe(spec))?)
 }

@@ -57,6 +57,7 @@ pub fn check(args: &Args, model: &ModelFiles, compiled: Option<&Compiled>) -> Re
     let referenced = compiled.iter().flat_map(|it| it.constraint.referenced());
     let paths = (values.filter_map(|value| Some(value.strip_prefix('@')?.into())))
         .chain(args.prompt.input.clone())
+        .chain(args.prompt.examples.clone())
         .chain(args.batch.batch_jsonl.clone())
         .chain(args.prompt.is_absent().then(|| "-".into()))
         .chain(referenced.map(|(path, _)| path.clone()))

@@ -37,6 +37,15 @@ pub struct Draw {
 }
 
 impl Draw {
+    /// The probabilities of an empty value at `start`, and of the one that was written there.
+    pub fn weigh(draws: &[Self], start: usize) -> Option<(f64, f64)> {
+        let own = draws.iter().rev().skip_while(|draw| draw.value >= start);
+        let own = Vec::from_iter(own.take_while(|draw| draw.value + 1 == start));
+        let add =
+            |(empty, written), draw: &&Self| (empty + written * draw.empty, written * draw.drawn);
+        (!own.is_empty()).then(|| own.iter().rev().fold((0.0, 1.0), add))
+    }
+
     pub fn new(
         (tokens, offset, value): (usize, usize, usize),
         is_decision: bool,
@@ -180,26 +189,16 @@ impl Absence<'_> {
     }
 
     fn is_invented(&self, start: usize, end: usize, spelled: &[u8]) -> bool {
-        let own = self
-            .draws
-            .iter()
-            .rev()
-            .skip_while(|draw| draw.value >= start);
-        let own = Vec::from_iter(own.take_while(|draw| draw.value + 1 == start));
-        if own.is_empty() || end - start >= MAX_VALUE_BYTES {
+        let weights = Draw::weigh(self.draws, start).filter(|_| end - start < MAX_VALUE_BYTES);
+        let Some((empty, written)) = weights else {
             return false;
-        }
+        };
         let scalars = self.schema.free_scalars(spelled);
         let is_invented = |text: &String| {
             text.split_whitespace().count() <= MAX_WORDS && !self.evidence.supports(text)
         };
         if scalars.is_empty() || !scalars.iter().all(is_invented) {
             return false;
-        }
-        let (mut empty, mut written) = (0.0, 1.0);
-        for draw in own.iter().rev() {
-            empty += written * draw.empty;
-            written *= draw.drawn;
         }
         // Names and numbers must come from the input, but a word such as `negative` is a judgement.
         let is_word = |text: &String| !text.is_empty() && text.chars().all(char::is_lowercase);

@@ -37,7 +37,7 @@ pub fn cuts(text: &str, wish: &str, input: &str) -> Vec<usize> {
 
 /// Whether its script puts no spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese
 /// and Chinese.
-fn is_unspaced(character: char) -> bool {
+pub fn is_unspaced(character: char) -> bool {
     matches!(
         u32::from(character),
         0x0E00..=0x109F | 0x1780..=0x17FF | 0x2E80..=0x312F | 0x3190..=0x9FFF | 0xF900..=0xFAFF

@@ -100,7 +100,7 @@ impl Grammar {
     }
 
     /// Runs `work` after `bytes`, if they are allowed, and takes everything back.
-    fn peek<T>(&mut self, bytes: &[u8], work: impl FnOnce(&mut Normalizer) -> T) -> Option<T> {
+    pub fn peek<T>(&mut self, bytes: &[u8], work: impl FnOnce(&mut Normalizer) -> T) -> Option<T> {
         let result = self.normalize(|normalizer| normalizer.write(bytes).then(|| work(normalizer)));
         self.tape.truncate(self.lengths[self.consumed()]);
         result

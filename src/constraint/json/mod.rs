@@ -8,12 +8,14 @@
 mod absence;
 mod checked;
 mod clipping;
+pub mod confidence;
 mod evidence;
 mod grammar;
 mod loops;
 mod marks;
 mod normalizer;
 mod number;
+mod passage;
 mod reviser;
 mod revision;
 mod spellings;
@@ -21,10 +23,12 @@ mod table;
 mod temporal;
 mod trail;
 mod transcription;
+pub mod verbatim;
 
 pub use checked::Checked;
 pub use evidence::stems;
 pub use grammar::Grammar;
+pub use passage::{Passage, Span};
 pub use reviser::Reviser;
 pub use spellings::Spellings;
 

@@ -13,7 +13,7 @@ const MAX_DIGITS: i64 = 20;
 const SHORT: usize = 15;
 
 /// A currency sign, a whole part with or without groups, and the rest.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+pub static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let grouped = r"[0-9]{1,3}(?:(?:,[0-9]{2,3})*,[0-9]{3}|(?:[ '][0-9]{3})+)(?-u:\b)";
     let rest = r"(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,3})?";
     Regex::new(&format!("([$€£¥₹] ?)?((?:{grouped}|[0-9]+){rest})")).expect("it is a literal")

@@ -13,9 +13,11 @@ use super::checked::Checked;
 use super::clipping;
 use super::evidence::Evidence;
 use super::loops::{self, List};
+use super::passage::Passage;
 use super::revision::{Cause, Made, Revision, Steer};
 use super::trail::{Landmark, Step, Trail};
 use super::transcription;
+use super::verbatim::{self, Verbatim};
 use crate::backend::Allowed;
 use crate::constraint::schema::{Inside, Level, Schema, StringBound};
 use crate::constraint::vocabulary::Vocabulary;
@@ -31,6 +33,7 @@ pub struct Reviser {
     vocabulary: Arc<Vocabulary>,
     evidence: Evidence,
     task: Task,
+    verbatim: Option<Verbatim>,
     draws: Vec<Draw>,
     tokens: Vec<u32>,
     trail: Trail,
@@ -42,13 +45,17 @@ pub struct Reviser {
 }
 
 impl Reviser {
-    pub fn new(inner: Checked, input: Arc<str>) -> Self {
+    pub fn new(inner: Checked, input: Arc<str>, passage: Option<Arc<Passage>>) -> Self {
         Self {
             schema: inner.grammar.schema.clone(),
             vocabulary: inner.grammar.vocabulary.clone(),
             inner,
             evidence: Evidence::new(input),
-            task: Task::Unknown,
+            task: match &passage {
+                Some(passage) if passage.is_default => Task::Extracting,
+                _ => Task::Unknown,
+            },
+            verbatim: passage.map(Verbatim::new),
             draws: Vec::new(),
             tokens: Vec::new(),
             trail: Trail::new(),
@@ -149,6 +156,7 @@ impl Reviser {
             task: self.task,
             has_precedent: made.iter().any(|made| matches!(made.cause, Cause::Absent)),
         };
+        let verbatim = self.verbatim.as_ref();
         self.trail.advance(text, |trail, levels, landmark| {
             let list = levels
                 .split_last()
@@ -176,8 +184,12 @@ impl Reviser {
                             )
                         })?
                     };
-                    (looped.or_else(|| absence.revision(trail, levels, range.clone())))
-                        .or_else(miscopied)
+                    let unquoted =
+                        verbatim.and_then(|it| it.revision(&absence, levels, range.clone()));
+                    (unquoted
+                        .or(looped)
+                        .or_else(|| absence.revision(trail, levels, range.clone())))
+                    .or_else(miscopied)
                 }
                 Landmark::Comma => list.and_then(|list| list.end_loop(trail)),
             };
@@ -232,6 +244,7 @@ impl Reviser {
         }
         match cause {
             Cause::Clipped => Err(cut_inside_word(pointer)),
+            Cause::NotGiven => Err(verbatim::not_given(pointer)),
             _ => Ok(0),
         }
     }
@@ -240,6 +253,7 @@ impl Reviser {
         self.tokens.truncate(self.tokens.len() - tokens);
         let length = self.tokens.len();
         self.trail.truncate(length);
+
         self.due.take_if(|(found, _)| *found > length);
         self.made.retain(|made| made.tokens <= length);
         self.draws
@@ -261,7 +275,11 @@ impl Matcher for Reviser {
         if self.due.is_some() {
             return Ok(None);
         }
-        let allowed = self.inner.allowed()?;
+        let mut allowed = self.inner.allowed()?;
+        if let Some(verbatim) = &self.verbatim {
+            let (grammar, step) = (&mut self.inner.grammar, self.trail.last());
+            allowed = allowed.and_then(|it| verbatim.narrow(it, grammar, step));
+        }
         let (Some(all), Some((rest, is_wanted))) = (&allowed, self.steer()) else {
             return Ok(allowed);
         };
@@ -324,12 +342,19 @@ impl Matcher for Reviser {
 
     fn review(&mut self, proposal: &Proposal) -> Result<Option<u32>> {
         let (tokens, decision) = (self.tokens.len(), self.decision());
+        let respelled = (self.verbatim.as_ref())
+            .and_then(|it| it.respelled(proposal, &self.inner.grammar, self.trail.last()));
+        // The model's own spelling says how sure of the value it is.
+        let meant = Proposal {
+            token: respelled.map_or(proposal.token, |_| proposal.wish),
+            ..*proposal
+        };
         if let Some(value) = decision.or(absence::weighed_value(&self.draws, self.trail.last())) {
             let place = (tokens, self.text().len(), value);
             self.draws.push(Draw::new(
                 place,
                 decision.is_some(),
-                proposal,
+                &meant,
                 &self.vocabulary,
             ));
         }
@@ -338,11 +363,21 @@ impl Matcher for Reviser {
                 .clipping(proposal.wish)
                 .map(|revision| (tokens, revision));
         }
-        Ok(self.due.is_none().then_some(proposal.token))
+        Ok(self
+            .due
+            .is_none()
+            .then_some(respelled.unwrap_or(proposal.token)))
     }
 
     fn retreat(&mut self) -> Result<Option<usize>> {
-        if let Some((_, revision)) = self.due.take() {
+        let stuck = || {
+            (self.verbatim.as_ref())?.dead_end(
+                &self.schema,
+                self.inner.grammar.text(),
+                self.trail.last(),
+            )
+        };
+        if let Some(revision) = self.due.take().map(|(_, it)| it).or_else(stuck) {
             return self.revise(revision).map(Some);
         }
         let taken = self.inner.retreat()?;
@@ -352,6 +387,9 @@ impl Matcher for Reviser {
 
     /// Each kind of retreat can change what the next would take back, so their reaches add up.
     fn unsettled(&self) -> usize {
+        if self.verbatim.is_some() {
+            return self.tokens.len();
+        }
         let grammar = &self.inner.grammar;
         let step = &self.trail.steps[self.tokens.len() - self.inner.unsettled()];
         let by_clipping = match (step.open_string(), self.bound(step)) {
@@ -388,7 +426,7 @@ impl Matcher for Reviser {
             let pointers = match made.cause {
                 Cause::Clipped => &mut revisions.clipped,
                 Cause::Looped { .. } => &mut revisions.looped,
-                Cause::Absent | Cause::Miscopied => continue,
+                Cause::Absent | Cause::Miscopied | Cause::NotGiven => continue,
             };
             if !pointers.contains(&made.pointer) {
                 pointers.push(made.pointer.clone());

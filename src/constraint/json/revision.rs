@@ -12,6 +12,8 @@ pub enum Cause {
     Absent,
     /// The value is the schema's wording, or a wrong conversion of the input's.
     Miscopied,
+    /// The value must be verbatim, and is not.
+    NotGiven,
 }
 
 /// What the normalized text must start with, or must not.

@@ -25,6 +25,14 @@ impl Spellings {
         }
     }
 
+    /// Under a mask of the input's own bytes, quotes and backslashes must be spelled as in JSON.
+    pub fn without_marks(self) -> Self {
+        Self {
+            marks: marks::find("").into(),
+            ..self
+        }
+    }
+
     pub(super) fn numbers(&self, in_list: bool) -> &Table {
         self.numbers[usize::from(in_list)].get_or_init(|| number::spellings(&self.input, in_list))
     }

@@ -45,6 +45,20 @@ pub enum Landmark {
     Comma,
 }
 
+/// Each value of a whole text that holds no other, with the values that hold it.
+pub fn leaves(text: &[u8]) -> Vec<(Range<usize>, Vec<Level>)> {
+    let mut leaves = Vec::new();
+    // The comma ends a number that stands alone.
+    Trail::new().advance(&[text, b","].concat(), |_, parents, landmark| {
+        if let Landmark::Value(range) = landmark
+            && (range.len() == 2 || !b"[{".contains(&text[range.start]))
+        {
+            leaves.push((range, parents.to_vec()));
+        }
+    });
+    leaves
+}
+
 impl Trail {
     pub fn new() -> Self {
         Self {

@@ -63,7 +63,9 @@ impl Graph {
         depth: usize,
         known: &mut [Option<(usize, usize)>],
     ) -> Result<(usize, usize)> {
-        let Node { pointer, keywords } = &self.nodes[node];
+        let Node {
+            pointer, keywords, ..
+        } = &self.nodes[node];
         match known[node] {
             Some((0, _)) => return Err(invalid(pointer, "the schema is defined by itself alone")),
             Some(unfolded) => return Ok(unfolded),

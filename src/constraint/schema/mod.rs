@@ -7,6 +7,7 @@ mod document;
 mod ecmascript;
 mod emit;
 mod evaluate;
+mod example;
 mod finish;
 mod fold;
 mod formats;

@@ -29,6 +29,8 @@ pub struct Graph {
 pub struct Node {
     pub pointer: String,
     pub keywords: Vec<Keyword>,
+    /// `x-verbatim`.
+    pub verbatim: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,11 @@ pub fn read(document: &Document) -> Result<Graph> {
     reader.subschema(document.root, &scope, "")?;
     while let Some((node, value, scope)) = reader.unread.pop() {
         reader.graph.nodes[node].keywords = reader.keywords(value, &scope)?;
+        reader.graph.nodes[node].verbatim = match &value["x-verbatim"] {
+            Value::Null => None,
+            Value::Bool(verbatim) => Some(*verbatim),
+            _ => return Err(invalid(&scope.at("/x-verbatim"), "expected true or false")),
+        };
         reader.graph.nodes[node].pointer = scope.pointer;
         check_limit(reader.graph.nodes.len(), MAX_SUBSCHEMAS, "subschemas")?;
     }
@@ -72,7 +77,11 @@ impl<'a> Reader<'a> {
     }
 
     fn add(&mut self, pointer: String, keywords: Vec<Keyword>) -> NodeId {
-        self.graph.nodes.push(Node { pointer, keywords });
+        self.graph.nodes.push(Node {
+            pointer,
+            keywords,
+            verbatim: None,
+        });
         self.graph.nodes.len() - 1
     }
 

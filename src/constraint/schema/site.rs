@@ -1,7 +1,9 @@
 //! What a schema says of one place in an output.
 
+use serde_json::Value;
+
 use super::Schema;
-use super::node::{Graph, Keyword, Kind, NodeId, Place, ROOT, pointer_to};
+use super::node::{Graph, Keyword, Kind, NodeId, Place, ROOT, identity, pointer_to};
 use super::pattern::Pattern;
 use super::scan::{self, Event, Level, Scanner};
 use crate::constraint::OpenValue;
@@ -14,6 +16,8 @@ pub struct Site<'a> {
     pub pointer: String,
     /// The subschemas that may apply.
     nodes: Vec<NodeId>,
+    /// The nearest `x-verbatim`, here or further out.
+    verbatim: Option<bool>,
 }
 
 /// The `maxLength` and patterns that may cut a string short.
@@ -40,6 +44,8 @@ impl Schema {
     pub fn site(&self, text: &[u8], parents: &[Level]) -> Site<'_> {
         let graph = &*self.graph;
         let (mut pointer, mut nodes) = (String::new(), graph.possible(vec![ROOT]));
+        let verbatim_of = |nodes: &[NodeId]| nodes.iter().find_map(|&it| graph.nodes[it].verbatim);
+        let mut verbatim = verbatim_of(&nodes);
         for parent in parents {
             let (key, index) = (parent.key(text), parent.children.saturating_sub(1));
             let (place, step) = match parent.opener {
@@ -48,11 +54,13 @@ impl Schema {
             };
             pointer = pointer_to(&pointer, &step);
             nodes = graph.possible(graph.children(&nodes, place));
+            verbatim = verbatim_of(&nodes).or(verbatim);
         }
         Site {
             graph,
             pointer,
             nodes,
+            verbatim,
         }
     }
 
@@ -113,6 +121,65 @@ impl<'a> Site<'a> {
             _ => None,
         });
         least.max().unwrap_or(0)
+    }
+
+    pub fn is_verbatim(&self, by_default: bool) -> bool {
+        self.verbatim.unwrap_or(by_default)
+    }
+
+    /// The values of its `enum`s and `const`s.
+    fn listed(&self) -> impl Iterator<Item = &'a Value> {
+        self.keywords()
+            .flat_map(|keyword| match keyword {
+                Keyword::Values(values, _) => &values[..],
+                _ => &[],
+            })
+            .map(|it| &**it)
+    }
+
+    pub fn lists(&self, spelled: &[u8]) -> bool {
+        let value = serde_json::from_slice(spelled)
+            .map(|it| identity(&it))
+            .unwrap_or_default();
+        (self.keywords())
+            .any(|it| matches!(it, Keyword::Values(_, listed) if listed.contains(&value)))
+    }
+
+    pub fn lists_strings(&self) -> bool {
+        self.listed().any(Value::is_string)
+    }
+
+    /// The plain values that can be named: listed ones, booleans and null.
+    pub fn options(&self) -> Vec<Value> {
+        let has = |kind| {
+            self.keywords()
+                .any(|it| matches!(it, Keyword::Type(kinds) if kinds.contains(&kind)))
+        };
+        let booleans = [true, false]
+            .map(Value::from)
+            .into_iter()
+            .filter(|_| has(Kind::Boolean));
+        let listed = self
+            .listed()
+            .filter(|it| !it.is_array() && !it.is_object())
+            .cloned();
+        let options = listed
+            .chain(booleans)
+            .chain(has(Kind::Null).then_some(Value::Null));
+        indexmap::IndexSet::<Value>::from_iter(options)
+            .into_iter()
+            .collect()
+    }
+
+    /// Whether some strings are ruled out.
+    pub fn restricts_strings(&self) -> bool {
+        let is_length = |it: &Keyword| {
+            matches!(
+                it,
+                Keyword::AtLeast(Kind::String, _) | Keyword::AtMost(Kind::String, _)
+            )
+        };
+        self.patterns().next().is_some() || self.keywords().any(is_length)
     }
 
     pub fn is_temporal(&self) -> bool {

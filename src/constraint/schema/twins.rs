@@ -20,13 +20,19 @@ impl Graph {
         let first_twin = self.nodes.len();
         while let Some(node) = negated.pop() {
             if has_format[node] && !self.twins.contains_key(&node) {
-                let Node { pointer, keywords } = &self.nodes[node];
+                let Node {
+                    pointer, keywords, ..
+                } = &self.nodes[node];
                 let kept = keywords.iter().filter(|keyword| !self.is_format(keyword));
                 let (pointer, keywords) = (pointer.clone(), Vec::from_iter(kept.cloned()));
                 negated.extend(keywords.iter().flat_map(Keyword::subschemas));
                 let twin = self.nodes.len();
                 self.twins.extend([(node, twin), (twin, node)]);
-                self.nodes.push(Node { pointer, keywords });
+                self.nodes.push(Node {
+                    pointer,
+                    keywords,
+                    verbatim: None,
+                });
                 self.sizes.push(self.sizes[node]);
             }
         }

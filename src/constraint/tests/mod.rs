@@ -7,6 +7,7 @@ mod matchers;
 mod patterns;
 mod random_schemas;
 mod schemas;
+mod verbatim;
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};

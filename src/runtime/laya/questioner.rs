@@ -24,6 +24,8 @@ fn generating_field(settings: &RequestSettings) -> Option<&'static str> {
         ("`stop`", !settings.stop.is_empty()),
         ("thinking", settings.thinking),
         ("`logprobs`", settings.logprobs > 0),
+        ("--verbatim", settings.verbatim),
+        ("--examples", settings.examples.is_some()),
         ("streaming", settings.stream),
     ])
 }
@@ -66,6 +68,7 @@ impl Prompter for Questioner {
         let constraint = self.compiler.compile(spec)?;
         admit(constraint.needs())?;
         Ok(Compiled {
+            kind: spec.kind(),
             constraint,
             shown: None,
             is_shortened: false,
@@ -105,9 +108,11 @@ impl Prompter for Questioner {
         Ok(Prepared {
             rendered: String::from_utf8_lossy(&self.format.tokenizer.decode(&tokens)?).into(),
             tokens_dropped,
+            names_sources: false,
             shortened: shortened.into_iter().flatten().collect(),
             job: Job {
                 rules: Rules::scored(constraint),
+                confidence: settings.confidence,
                 ..Job::new(id, tokens, 0)
             },
         })
@@ -167,6 +172,7 @@ impl Questioner {
             Fit::Fits {
                 prompt: mut state,
                 tokens_dropped,
+                ..
             } => {
                 let spare = state.drain(room.min(state.len())..).count();
                 Ok((state, tokens_dropped + spare))
