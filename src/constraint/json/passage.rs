@@ -65,13 +65,14 @@ impl Passage {
         let (mut text, mut names) = (String::new(), Vec::new());
         for (name, part) in texts {
             names.push((name.to_owned(), text.len()));
-            text.extend([part, "\0"]);
+            // A span that ran into the last white space could never end.
+            text.extend([part.trim_end(), "\0"]);
         }
         let (mut spelling, mut borders, mut starts) = (Vec::new(), Vec::new(), Vec::new());
         let is_blank = |it: char| it.is_whitespace() || it == SEPARATOR;
         let mut before = SEPARATOR;
         for (offset, character) in text.char_indices() {
-            let is_border = !is_one_word(before, character);
+            let is_border = character == SEPARATOR || !is_one_word(before, character);
             starts.extend((is_border && !is_blank(character)).then_some(spelling.len()));
             borders.push(Border {
                 offset: offset as u32,
